@@ -1,0 +1,1 @@
+"""The templates of the cards that describe a run on the Hub."""

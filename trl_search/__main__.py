@@ -1,0 +1,4 @@
+from trl_search.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,130 @@
+from contextlib import ExitStack, closing
+from typing import Any
+
+from trl_search.answers.grader import Grader, RewardFunc, import_function
+from trl_search.builder.budget import Budget
+from trl_search.builder.config import RunConfig, SearchConfig
+from trl_search.builder.export import export
+from trl_search.builder.journal import RunJournal
+from trl_search.builder.log import LogReader, LogWriter, drop_torn_lines
+from trl_search.builder.loop import SearchLoop
+from trl_search.builder.progress import Progress
+from trl_search.builder.record import Record
+from trl_search.builder.rewards import reference_check, resolve_reward
+from trl_search.builder.run import SearchRun
+from trl_search.builder.sampler import Sampler
+from trl_search.builder.settings import describe_run, require_same_experiment
+from trl_search.builder.team import Team, join_team
+from trl_search.engines.base import Engine
+from trl_search.engines.config import EngineConfig
+from trl_search.engines.factory import make_engine
+from trl_search.engines.model import ModelSource
+from trl_search.errors import InputError
+from trl_search.problems.reader import ProblemReader
+from trl_search.search.steps import StepSplitter, split_steps
+
+
+class SearchDatasetBuilder:
+    """Searches for solutions with a model, and keeps what it finds in a folder that is also a dataset.
+
+    Args:
+        model (`str` or `PreTrainedModel`):
+            A Hub id, a folder, a PEFT adapter or a loaded model. Weights are loaded only when there is work to do.
+        engine ([`EngineConfig`] or `Engine`, *optional*):
+            Where the model runs: transformers by default. Or an engine of your own.
+        processing_class (`PreTrainedTokenizerBase` or `ProcessorMixin`, *optional*):
+            By default the model's own.
+        reward_func (`Callable` or `str`, *optional*):
+            A reward function with TRL's signature, plain or async, or its import path. By default `answer_reward`.
+        step_splitter (`Callable[[str], list[str]]` or `str`, *optional*):
+            Cuts a solution into steps that join to it exactly.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        engine: EngineConfig | Engine | None = None,
+        *,
+        processing_class: Any = None,
+        reward_func: RewardFunc | str | None = None,
+        step_splitter: StepSplitter | str | None = None,
+    ):
+        config = engine if isinstance(engine, EngineConfig) else EngineConfig()
+        self._engine = engine if isinstance(engine, Engine) else None
+        self.source = ModelSource(model, config, processing_class)
+        self.reward_func = resolve_reward(reward_func)
+        self.step_splitter = (
+            import_function(step_splitter) if isinstance(step_splitter, str) else step_splitter or split_steps
+        )
+
+    def build(self, problems: Any, config: SearchConfig) -> SearchRun:
+        """Search `problems` and write the `sft`, `dpo`, `stepwise` and `rollouts` configs.
+
+        `problems` is a file, a folder, a Hub id, a dataset or a list of rows. The same call again resumes.
+        """
+        return self._run(problems, config)
+
+    def _run(self, problems: Any, config: RunConfig) -> SearchRun:
+        if self.source.engine.chat_api_base_url and config.make_strategy().continues_prefixes():
+            raise InputError(
+                "A chat-only API cannot continue a solution from the middle, which tree search needs. "
+                "Use `strategy='rejection'` (to filter, `method='pass_rate'`), or serve the model with vLLM."
+            )
+        team, record = join_team(), Record(config.output_dir)
+        # The cheapest checks come first, and all of them before the weights are loaded.
+        reader = ProblemReader(problems, config, reference_check(self.reward_func)) if team.is_main else None
+        sampler = Sampler(self.source, config, self.step_splitter)
+        engine = self._engine or make_engine(self.source)
+
+        with ExitStack() as lock:
+            count = 0
+            if reader is not None:
+                lock.enter_context(record.locked())
+                count = self._prepare(record, reader, sampler, config)
+            (count,) = team.total([count])
+            self._search(team, record, count, engine, sampler, config)
+            if team.is_main:
+                export(record, record.read_settings())
+        team.wait()
+
+        run = SearchRun(config.output_dir)
+        if not run.stats["rollouts"]:
+            first = run.skipped(limit=1)[0]
+            raise InputError(f"No problem could be searched. Row {first['row']}: {first['reason']}.")
+        return run
+
+    def _prepare(self, record: Record, reader: ProblemReader, sampler: Sampler, config: RunConfig) -> int:
+        """Check that the run continues what is in the folder, store its problems, and return their number."""
+        settings = describe_run(config, self.source, sampler, reader, self.reward_func)
+        earlier = record.read_settings() if record.exists() else None
+        if earlier:
+            settings.grading = earlier.grading
+            drop_torn_lines(record.log_folder(earlier))
+            with closing(LogReader(record.log_folder(earlier))) as log:
+                if not log.is_empty():
+                    require_same_experiment(record.run_folder, earlier, settings, config.fixed)
+        count = record.store_problems(reader, settings, earlier)
+        record.write_settings(settings)
+        return count
+
+    def _search(
+        self, team: Team, record: Record, count: int, engine: Engine, sampler: Sampler, config: RunConfig
+    ) -> None:
+        settings = record.read_settings()
+        folder = record.log_folder(settings)
+        with closing(LogReader(folder)) as earlier:
+            budget = Budget(typical_length=config.max_completion_length)
+            if config.max_total_tokens is not None:
+                budget.left = (config.max_total_tokens - earlier.generated_tokens()) // team.size
+            team.wait()
+            with (
+                Progress(team, count) as progress,
+                closing(LogWriter(folder, team.rank)) as log,
+                closing(Grader(self.reward_func, config.reward_workers)) as grader,
+            ):
+                journal = RunJournal(earlier, log, progress, grader, team.size)
+                loop = SearchLoop(engine, sampler, grader, config.make_strategy(), journal, budget)
+                share = record.problems(settings).share(team.rank, team.size)
+                with closing(loop.run(problem for problem in share if not problem.skipped)) as searches:
+                    for search in searches:
+                        journal.finish(search)

@@ -1,0 +1,121 @@
+"""The append-only log of rollouts: a JSON object a line, and a file a process."""
+
+import json
+import mmap
+import os
+import sqlite3
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from trl_search.errors import InputError
+from trl_search.search.tree import Rollout, Step, Verdict
+
+_ID = slice(len('{"problem":"'), len('{"problem":"') + 16)
+_dumps = json.JSONEncoder(separators=(",", ":")).encode
+
+
+@dataclass
+class History:
+    """Everything that the log holds of one problem."""
+
+    rollouts: dict[int, Rollout] = field(default_factory=dict)
+    failure: str | None = None
+    seconds: float = 0.0
+
+
+class LogWriter:
+    """Each line reaches the operating system at once, so killing the process loses none."""
+
+    def __init__(self, folder: Path, rank: int):
+        self._file = (folder / f"rollouts-{rank}.jsonl").open("ab")
+
+    def add_rollout(self, problem_id: str, rollout: Rollout, seconds: float) -> None:
+        fields = {name: getattr(rollout, name) for name in Rollout.__slots__}
+        self._write({"problem": problem_id, **fields, "seconds": round(seconds, 6)})
+
+    def add_failure(self, problem_id: str, reason: str) -> None:
+        self._write({"problem": problem_id, "failure": reason})
+
+    def close(self) -> None:
+        with self._file:
+            os.fsync(self._file.fileno())
+
+    def _write(self, entry: dict[str, Any]) -> None:
+        self._file.write(_dumps(entry).encode() + b"\n")
+        self._file.flush()
+
+
+def drop_torn_lines(folder: Path) -> None:
+    """Cut off the half line that a kill or a full disk may have left, before anything is appended to it."""
+    for path in folder.glob("rollouts-*.jsonl"):
+        if path.stat().st_size:
+            with path.open("r+b") as file:
+                with mmap.mmap(file.fileno(), 0) as content:
+                    end = content.rfind(b"\n") + 1
+                file.truncate(end)
+
+
+class LogReader:
+    """The log as it was on opening, by problem. The index is a temporary database, so memory stays flat."""
+
+    def __init__(self, folder: Path):
+        self._files = [path.open("rb") for path in sorted(folder.glob("rollouts-*.jsonl"))]
+        self._index = sqlite3.connect("")
+        self._index.execute("CREATE TABLE lines (problem BLOB, file INTEGER, offset INTEGER, sampled INTEGER)")
+        self._index.executemany("INSERT INTO lines VALUES (?, ?, ?, ?)", self._scan())
+        self._index.execute("CREATE INDEX by_problem ON lines (problem, file, offset, sampled)")
+
+    def history(self, problem_id: str) -> History:
+        history = History()
+        for file, offset in self._index.execute(
+            "SELECT file, offset FROM lines WHERE problem = ?", [problem_id.encode()]
+        ):
+            self._files[file].seek(offset)
+            try:
+                _apply(history, json.loads(self._files[file].readline()))
+            except (ValueError, TypeError, KeyError) as error:
+                raise InputError(f"{self._files[file].name} is damaged at byte {offset}. Delete that line.") from error
+        return history
+
+    def has_rollouts(self, problem_id: str) -> bool:
+        query = "SELECT 1 FROM lines WHERE problem = ? AND sampled LIMIT 1"
+        return self._index.execute(query, [problem_id.encode()]).fetchone() is not None
+
+    def is_empty(self) -> bool:
+        return self._index.execute("SELECT 1 FROM lines WHERE sampled LIMIT 1").fetchone() is None
+
+    def generated_tokens(self) -> int:
+        problems = self._index.execute("SELECT DISTINCT problem FROM lines WHERE sampled")
+        histories = (self.history(problem.decode()) for (problem,) in problems)
+        return sum(rollout.generated_tokens for history in histories for rollout in history.rollouts.values())
+
+    def close(self) -> None:
+        self._index.close()
+        for file in self._files:
+            file.close()
+
+    def _scan(self) -> Iterator[tuple[bytes, int, int, bool]]:
+        for number, file in enumerate(self._files):
+            offset = 0
+            for line in file:
+                if not line.endswith(b"\n"):
+                    break
+                yield line[_ID], number, offset, line.startswith(b'","number"', _ID.stop)
+                offset += len(line)
+
+
+def _apply(history: History, entry: dict[str, Any]) -> None:
+    del entry["problem"]
+    if "failure" in entry:
+        history.failure = entry["failure"]
+        return
+    history.seconds += entry.pop("seconds")
+    rollout = Rollout(
+        **entry | {"steps": [Step(*step) for step in entry["steps"]], "verdict": Verdict(entry["verdict"])}
+    )
+    # A rollout that was cut off, and then continued under a higher limit, is logged again in full.
+    earlier = history.rollouts.get(rollout.number)
+    if earlier is None or earlier.length_limit <= rollout.length_limit:
+        history.rollouts[rollout.number] = rollout

@@ -1,0 +1,113 @@
+import json
+import os
+from dataclasses import replace
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from trl_search.answers.grader import RewardFunc, function_name
+from trl_search.builder.export import export, make_tables, search_config
+from trl_search.builder.record import Record
+from trl_search.builder.regrade import regrade as regrade_log
+from trl_search.builder.rewards import reference_check, resolve_reward
+from trl_search.builder.summary import summarize
+from trl_search.errors import InputError
+from trl_search.problems.reader import ProblemReader
+
+if TYPE_CHECKING:
+    from datasets import Dataset
+
+
+class SearchRun:
+    """A run's folder, opened. Nothing here needs the model.
+
+    Each config's `train` split is an attribute: `sft`, `dpo`, `stepwise` and `rollouts` after `build`, and `selected`,
+    `scored` and `rollouts` after `filter`. Printing a run gives its summary.
+    """
+
+    def __init__(self, output_dir: str | os.PathLike[str]):
+        self.record = Record(output_dir)
+        self.path = self.record.run_folder
+        self.record.read_settings()
+
+    sft = property(lambda self: self.load("sft"), doc="Distinct correct solutions.")
+    dpo = property(lambda self: self.load("dpo"), doc="Pairs of a right and a wrong solution.")
+    stepwise = property(lambda self: self.load("stepwise"), doc="Steps with labels and values.")
+    rollouts = property(lambda self: self.load("rollouts"), doc="Every attempt.")
+    selected = property(lambda self: self.load("selected"), doc="The hard problems, ready for GRPO.")
+    scored = property(lambda self: self.load("scored"), doc="Every row of the input, with its difficulty.")
+
+    @property
+    def stats(self) -> dict[str, Any]:
+        return self._read_export("stats.json")
+
+    @property
+    def files(self) -> dict[str, dict[str, list[str]]]:
+        """The Parquet files of each config and split that has rows."""
+        return self._read_export("record/files.json")
+
+    def skipped(self, limit: int | None = None) -> list[dict[str, Any]]:
+        """The `row` of the input, from 1, and the `reason` for each problem that was skipped."""
+        with (self.path / "skipped.jsonl").open(encoding="utf-8") as lines:
+            return [json.loads(line) for line in islice(lines, limit)]
+
+    def load(self, config: str, split: str = "train") -> "Dataset":
+        """A config with no rows is an empty dataset with the usual columns."""
+        from datasets import Dataset, Features
+
+        if files := self.files.get(config, {}).get(split):
+            return Dataset.from_parquet([str(self.path / file) for file in files])
+        features = make_tables(self.record, self.record.read_settings()).features
+        if config not in features:
+            raise InputError(f"{self.path} has no {config!r}. Its configs are: {', '.join(features)}.")
+        return Dataset.from_dict({column: [] for column in features[config]}, Features(features[config]))
+
+    def export(self, **options: Any) -> "SearchRun":
+        """Write the datasets, the card and the report again, with other caps or thresholds if given."""
+        with self.record.locked():
+            settings = self.record.read_settings()
+            allowed = search_config(settings).exported
+            if refused := set(options) - set(allowed):
+                raise InputError(
+                    f"`{refused.pop()}` cannot be changed in exporting this run. These can: {', '.join(allowed) or 'none'}."
+                )
+            settings.exported |= options
+            export(self.record, settings)
+            self.record.write_settings(settings)
+        return self
+
+    def regrade(
+        self,
+        reward_func: RewardFunc | str | None = None,
+        *,
+        problems: Any = None,
+        answer_column: str | None = None,
+        reward_threshold: float | None = None,
+    ) -> "SearchRun":
+        """Judge the stored rollouts again, with another reward or with corrected `problems`, and export.
+
+        `reward_func` is needed unless the run used the default one.
+        """
+        with self.record.locked():
+            settings = self.record.read_settings()
+            reward, used = resolve_reward(reward_func), settings.experiment["reward function"]
+            if reward_func is None and function_name(reward) != used:
+                raise InputError(f"This run was graded by {used}. Say which `reward_func` is to grade it now.")
+            if answer_column and problems is None:
+                raise InputError("Another `answer_column` needs the problems too: give `dataset_name`.")
+            changes = {"answer_column": answer_column, "reward_threshold": reward_threshold}
+            config = replace(search_config(settings), **{key: new for key, new in changes.items() if new is not None})
+            stored = self.record.problems(settings)
+            problems = stored if problems is None else ProblemReader(problems, config, reference_check(reward))
+            export(self.record, regrade_log(self.record, settings, config, reward, problems))
+        return self
+
+    def __str__(self) -> str:
+        return summarize(self.path, self.record.read_settings(), self.stats, self.skipped(limit=3))
+
+    def __repr__(self) -> str:
+        return f"SearchRun({str(self.path)!r})"
+
+    def _read_export(self, name: str) -> Any:
+        if not (self.path / name).exists():
+            raise InputError(f"The run in {self.path} has not ended. Run it again, or export what it has so far.")
+        return json.loads((self.path / name).read_text(encoding="utf-8"))

@@ -1,0 +1,58 @@
+"""What a run says when it ends: what was made, where, what went wrong, and what to do next."""
+
+import shlex
+import sys
+from pathlib import Path
+from typing import Any
+
+from trl_search.builder.record import Settings
+from trl_search.publish.commands import training_commands
+
+MANY = 0.15
+
+
+def summarize(folder: Path, settings: Settings, stats: dict[str, Any], skipped: list[dict[str, Any]]) -> str:
+    lines = [
+        f"Solved {stats['solved']:,} of {stats['problems']:,} problems with {stats['rollouts']:,} rollouts: "
+        f"{stats['correct']:,} right, {stats['distinct_correct']:,} of them distinct "
+        f"({stats['generated_tokens']:,} tokens in {stats['seconds']:,.0f} s).",
+        f"Wrote {folder}: {', '.join(f'{count:,} {name}' for name, count in stats['rows'].items())} rows.",
+        *_warnings(settings, stats),
+    ]
+    if skipped:
+        lines.append(f"Skipped {stats['skipped']:,} rows, listed in {folder / 'skipped.jsonl'}:")
+        lines += [f"  row {entry['row']}: {entry['reason']}" for entry in skipped]
+    if commands := training_commands(settings.model or "MODEL", str(folder), stats):
+        torch = sys.modules.get("torch")
+        flags = ["--use_cpu"] if torch and not torch.accelerator.is_available() else []
+        lines += ["To train on it:", *(f"  {shlex.join(command + flags)}" for command in commands)]
+    return "\n".join(lines)
+
+
+def _warnings(settings: Settings, stats: dict[str, Any]) -> list[str]:
+    warnings = []
+    if stats["problems"] and not stats["solved"]:
+        warnings.append(
+            "Nothing was solved. Read some `rollouts` to see whether the references and the answers' format are right; "
+            "then try more rollouts, few-shot examples, easier problems or a stronger model."
+        )
+    if stats["truncated"] > MANY * stats["rollouts"]:
+        warnings.append(
+            f"{stats['truncated'] / stats['rollouts']:.0%} of the rollouts were cut off. Raise `max_completion_length` "
+            f"from {settings.options['max_completion_length']} and run again to let them finish, or lower "
+            "`temperature` in a new run if they ramble."
+        )
+    if stats["ungraded"]:
+        warnings.append(
+            f"The reward function gave no verdict on {stats['ungraded']:,} rollouts, which are left out. "
+            "`trl-search export --regrade` asks it again."
+        )
+    if stats["unfinished"]:
+        cure = "with a higher `max_total_tokens` " if settings.options["max_total_tokens"] else ""
+        warnings.append(f"{stats['unfinished']:,} problems are unfinished. Run again {cure}to go on with them.")
+    if stats.get("row_format") == "rendered":
+        warnings.append(
+            "This model's chat template would drop or double the reasoning, so the rows are text that is already "
+            "rendered. To train a model with another template, export with `--keep_conversational`."
+        )
+    return warnings

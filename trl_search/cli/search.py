@@ -1,0 +1,40 @@
+"""The commands that sample from a model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from trl_search.builder.config import RunConfig, SearchConfig
+from trl_search.builder.team import join_team
+from trl_search.cli.arguments import DatasetArguments, RewardArguments, make_parser, parse
+from trl_search.engines.config import EngineConfig
+from trl_search.errors import InputError
+from trl_search.options import option
+
+
+@dataclass
+class ModelArguments:
+    model_name_or_path: str | None = option(None, "A Hub id, a folder or a PEFT adapter.")
+    step_splitter: str | None = option(None, "Import path of a function that cuts a solution into steps.")
+
+
+def run_build(argv: Sequence[str]) -> None:
+    _search("build", SearchConfig, argv)
+
+
+def _search(method: str, config_type: type[RunConfig], argv: Sequence[str], usual_split: str = "train") -> None:
+    parser = make_parser(
+        config_type.kind, ModelArguments, DatasetArguments, config_type, RewardArguments, EngineConfig
+    )
+    model, dataset, config, reward, engine = parse(parser, argv)
+    if model.model_name_or_path is None:
+        raise InputError("`--model_name_or_path` is required.")
+    problems = dataset.open(usual_split)
+
+    from trl_search.builder.builder import SearchDatasetBuilder
+
+    builder = SearchDatasetBuilder(
+        model.model_name_or_path, engine, reward_func=reward.make(), step_splitter=model.step_splitter
+    )
+    run = getattr(builder, method)(problems, config)
+    if join_team().is_main:
+        print(run)

@@ -1,0 +1,1 @@
+"""One sampling interface over transformers, vLLM and OpenAI-compatible servers."""

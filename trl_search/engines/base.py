@@ -1,0 +1,90 @@
+"""What every engine takes and gives."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from trl_search.problems.messages import Messages
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How tokens are drawn. Engines use these values and nothing from the model's or the server's own defaults."""
+
+    temperature: float = 1.0
+    top_p: float = 1.0
+    top_k: int = 0
+    stop_ids: tuple[int, ...] = ()
+    stop_strings: tuple[str, ...] = ()
+    banned_ids: tuple[int, ...] = ()
+    """Image placeholders: a solution that held one could be neither continued nor trained on."""
+
+
+@dataclass(frozen=True, eq=False)
+class Images:
+    """A prompt's images in the form that each engine wants. All rollouts of the prompt share one of these."""
+
+    files: list[bytes]
+    pictures: list[Any]
+    short_ids: list[int] = field(default_factory=list)
+    """The prompt with one placeholder an image. vLLM expands them itself."""
+    inputs: dict[str, Any] = field(default_factory=dict)
+    """The processor's tensors for the prompt."""
+
+    @property
+    def prompt_length(self) -> int:
+        return self.inputs["input_ids"].shape[1]
+
+
+@dataclass(frozen=True)
+class Request:
+    """One continuation to sample: of `ids` or, on a chat-only API, of `messages`."""
+
+    ids: Sequence[int]
+    max_tokens: int
+    seed: int
+    sampling: Sampling
+    messages: Messages | None = None
+    images: Images | None = None
+
+    @property
+    def short_ids(self) -> list[int]:
+        """`ids` with each image's tokens folded back into its placeholder."""
+        return [*self.images.short_ids, *self.ids[self.images.prompt_length :]] if self.images else list(self.ids)
+
+
+@dataclass(frozen=True)
+class Completion:
+    """What was sampled. `ids` include whatever stopped them; a chat-only API gives `text` instead."""
+
+    ids: Sequence[int]
+    truncated: bool
+    prompt_tokens: int
+    generated_tokens: int
+    text: str | None = None
+
+    @classmethod
+    def of(cls, request: Request, ids: Sequence[int], truncated: bool) -> Self:
+        return cls(ids, truncated, len(request.ids), len(ids))
+
+
+class Engine(ABC):
+    """Samples many requests at once, and finishes each as soon as it can."""
+
+    batch_size: int
+    """How many requests it works on at a time."""
+
+    context_length: int | None = None
+    """Its own limit on prompt plus completion, if it has one beside the model's."""
+
+    def start(self) -> None:  # noqa: B027
+        """Load whatever is slow to load. Called before the first `submit`, and only if there is work."""
+
+    @abstractmethod
+    def submit(self, request: Request) -> Future[Completion]:
+        """Return at once. The future raises `BadProblem` if only this request is at fault."""
+
+    def close(self) -> None:  # noqa: B027
+        """Drop unfinished requests and undo `start`."""

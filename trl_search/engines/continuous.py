@@ -1,0 +1,98 @@
+"""Continuous batching: a finished row gives its place to a waiting one at the very next token."""
+
+from collections import deque
+from typing import Any
+
+import numpy as np
+import torch
+
+from trl_search.engines.pages import PagedCache, Shelf, pages_for
+from trl_search.engines.prefixes import PrefixStore, shared_length
+from trl_search.engines.rows import Row, draw_tokens
+
+PREFILL_TOKENS = 2048
+"""Prompt tokens in one forward pass, which bounds its activations."""
+
+WORTH_WAITING = 16
+"""Shared tokens for which a row waits a step, to copy them from the row that is computing them."""
+
+
+class ContinuousBatch:
+    """The rows in progress on a model that uses paged attention, within `max_pages` of cache."""
+
+    def __init__(self, model: Any, max_rows: int, max_pages: int):
+        self.model, self.max_rows = model, max_rows
+        self.waiting: deque[Row] = deque()
+        self._running: dict[Row, Shelf] = {}
+        self._cache = PagedCache()
+        self._cache.max_pages = max_pages * 2 // 3
+        self._prefixes = PrefixStore(2 * max_rows, max_pages // 3)
+
+    def step(self) -> list[Row]:
+        """Give every running row one more token, and return those that are finished."""
+        self._make_room()
+        self._admit()
+        rows, shelves = list(self._running), list(self._running.values())
+        new_ids = [row.ids[shelf.length : shelf.length + PREFILL_TOKENS] for row, shelf in self._running.items()]
+        logits = self._cache.forward(self.model, shelves, new_ids)
+
+        ready = [index for index, row in enumerate(rows) if shelves[index].length == len(row.ids)]
+        tokens = draw_tokens(logits[ready], [rows[index] for index in ready]) if ready else []
+        for index, token in zip(ready, tokens, strict=True):
+            row, shelf = rows[index], shelves[index]
+            row.append(token)
+            if row.completion or len(new_ids[index]) > WORTH_WAITING:
+                self._prefixes.add(row.ids[:-1], self._cache.read(shelf.pages))
+        finished = [row for row in rows if row.completion]
+        for row in finished:
+            self._cache.release(self._running.pop(row))
+        return finished
+
+    def unfinished(self) -> list[Row]:
+        return [*self._running, *self.waiting]
+
+    def _pages_needed(self) -> int:
+        return sum(pages_for(len(row.ids)) for row in self._running)
+
+    def _make_room(self) -> None:
+        """When the cache is full, the newest rows go back to wait. They keep their tokens."""
+        while len(self._running) > 1 and self._pages_needed() > self._cache.max_pages:
+            row, shelf = self._running.popitem()
+            self._cache.release(shelf)
+            self.waiting.appendleft(row)
+
+    def _admit(self) -> None:
+        prefilling = [np.array(row.ids) for row, shelf in self._running.items() if len(row.ids) - shelf.length > 1]
+        tokens, postponed = PREFILL_TOKENS * len(prefilling), []
+        while self.waiting and len(self._running) + len(postponed) < self.max_rows and tokens < PREFILL_TOKENS:
+            # One spare page a row, or the row just admitted would be sent back a few tokens later.
+            wanted = self._pages_needed() + pages_for(len(self.waiting[0].ids)) + len(self._running)
+            if self._running and wanted > self._cache.max_pages:
+                break
+            row = self.waiting.popleft()
+            ids = np.array(row.ids)
+            known, pages = self._prefixes.longest(ids[:-1])
+            if any(shared_length(ids, other) > known + WORTH_WAITING + 1 for other in prefilling):
+                postponed.append(row)
+                continue
+            shelf = self._running[row] = Shelf(length=known)
+            if known:
+                self._cache.reserve(shelf, known)
+                self._cache.write(shelf.pages, pages)
+            prefilling.append(ids)
+            tokens += len(ids) - known
+        self.waiting.extendleft(reversed(postponed))
+
+
+def probe_page_bytes(model: Any, ids: list[int], expected: torch.Tensor) -> int:
+    """The size of one page. Raises unless paged attention gives the `expected` logits for the end of `ids`.
+
+    The tokens arrive in pieces and behind another row's, which exposes any layer that mixes tokens outside attention.
+    """
+    cache, shelves = PagedCache(), [Shelf(), Shelf()]
+    for piece in (ids[:-3], ids[-3:-1], ids[-1:]):
+        logits = cache.forward(model, shelves, [piece[::-1] + ids[:1], piece])[1].float()
+    error = (logits - expected).norm() / expected.norm()
+    if not error < (1e-3 if model.dtype == torch.float32 else 0.1):
+        raise NotImplementedError("it mixes tokens outside attention")
+    return cache.page_bytes

@@ -1,0 +1,190 @@
+"""What can be known of a model without loading its weights, and the loading itself."""
+
+import hashlib
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Any, cast
+
+from trl_search.engines.config import EngineConfig
+from trl_search.errors import InputError
+
+
+class ModelSource:
+    """A model given as a Hub id, a folder, a PEFT adapter or a loaded object. Imports and reads lazily."""
+
+    def __init__(self, model: Any, engine: EngineConfig, processing_class: Any = None):
+        self.loaded = None if isinstance(model, str | os.PathLike) else model
+        self.name: str = os.fspath(model) if self.loaded is None else model.config.name_or_path
+        self.engine = engine
+        self._processing_class = processing_class
+
+    @property
+    def public_name(self) -> str:
+        """A name for cards and settings: the Hub id, or of a folder just its last part."""
+        return Path(self.name).resolve().name if self.name and Path(self.name).exists() else self.name
+
+    @property
+    def sees_images(self) -> bool:
+        return hasattr(self.config, "vision_config")
+
+    @cached_property
+    def processor(self) -> Any:
+        """The tokenizer or vision-language processor. `None` on a chat-only API."""
+        if self.engine.chat_api_base_url:
+            return None
+        if self._processing_class is not None:
+            return self._processing_class
+        if not self.name:
+            raise InputError("This model was not loaded from a folder or the Hub, so pass its `processing_class`.")
+        from transformers import AutoProcessor, AutoTokenizer
+
+        name = self.name if self._file("tokenizer_config.json") else self.base_name
+        if self.sees_images:
+            return self._read(AutoProcessor, name, **cast(dict, self.engine.processor_kwargs or {}))
+        return self._read(AutoTokenizer, name)
+
+    @property
+    def tokenizer(self) -> Any:
+        return getattr(self.processor, "tokenizer", self.processor)
+
+    @cached_property
+    def adapter(self) -> Any:
+        """The `PeftConfig`, if the name is an adapter's."""
+        if self.loaded is not None or not self._file("adapter_config.json"):
+            return None
+        from peft import PeftConfig
+
+        return PeftConfig.from_pretrained(self.name, revision=self.engine.model_revision)
+
+    @property
+    def base_name(self) -> str:
+        return self.adapter.base_model_name_or_path if self.adapter else self.name
+
+    @cached_property
+    def config(self) -> Any:
+        from transformers import AutoConfig
+
+        return self.loaded.config if self.loaded is not None else self._read(AutoConfig, self.base_name)
+
+    @cached_property
+    def context_length(self) -> int | None:
+        if self.tokenizer is None:
+            return None
+        return getattr(self.config.get_text_config(), "max_position_embeddings", None)
+
+    @cached_property
+    def banned_ids(self) -> tuple[int, ...]:
+        if self.tokenizer is None or not self.sees_images:
+            return ()
+        ids = (getattr(self.config, f"{name}_token_id", None) for name in ("image", "video", "vision_start"))
+        return tuple(token for token in ids if token is not None)
+
+    @cached_property
+    def stop_ids(self) -> tuple[int, ...]:
+        """Every token that ends a turn. Models list them in up to three places, which often disagree."""
+        if self.tokenizer is None:
+            return ()
+        from transformers import GenerationConfig
+
+        generation = getattr(self.loaded, "generation_config", None)
+        if self.loaded is None and (file := self._file("generation_config.json", self.base_name)):
+            generation = GenerationConfig.from_pretrained(file.parent)
+        ids = {self.tokenizer.eos_token_id}
+        for config in (generation, self.config.get_text_config()):
+            listed = getattr(config, "eos_token_id", None)
+            ids.update(listed if isinstance(listed, list) else [listed])
+        return tuple(sorted(ids - {None}))
+
+    @cached_property
+    def device(self) -> Any:
+        import torch
+
+        if self.loaded is not None:
+            return self.loaded.device
+        return torch.device(self.engine.device or torch.accelerator.current_accelerator(check_available=True) or "cpu")
+
+    def fingerprint(self) -> str:
+        """Tells one set of weights from another without reading all of them."""
+        digest = hashlib.sha256()
+        if self.tokenizer is None:
+            return self.name
+        if self.loaded is not None:
+            for parameter in self.loaded.parameters():
+                sample = parameter.detach().flatten()[:: max(1, parameter.numel() // 256)]
+                digest.update(sample.float().cpu().numpy().tobytes())
+        elif not Path(self.name).is_dir():
+            file = self._file("adapter_config.json" if self.adapter else "config.json")
+            return f"{self.name}@{file.parent.name if file else ''}"  # The Hub's cache names the folder by commit.
+        else:
+            for path in sorted([*Path(self.name).glob("*.safetensors"), *Path(self.name).glob("*model*.bin")]):
+                with path.open("rb") as weights:
+                    for offset in range(0, size := path.stat().st_size, max(4096, size // 512)):
+                        weights.seek(offset)
+                        digest.update(weights.read(4096))
+        return digest.hexdigest()[:16]
+
+    def load(self) -> Any:
+        """The transformers model. A named one is put on the configured device, with its adapter."""
+        if self.loaded is not None:
+            return self.loaded
+        import torch
+        from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
+
+        dtype = _best_dtype(self.device) if self.engine.dtype == "auto" else getattr(torch, self.engine.dtype)
+        auto_class = AutoModelForImageTextToText if self.sees_images else AutoModelForCausalLM
+        model = self._read(auto_class, self.base_name, dtype=dtype, device_map=self.device)
+        if self.adapter:
+            from peft import PeftModel
+
+            # Not merged: in bfloat16, merging would round away much of a small update.
+            model = PeftModel.from_pretrained(model, self.name, revision=self.engine.model_revision)
+        return model
+
+    def revision(self, name: str) -> str | None:
+        """`model_revision` belongs to the named repository; an adapter records its base model's."""
+        return self.engine.model_revision if name == self.name else self.adapter.revision
+
+    def _read(self, auto_class: Any, name: str, **kwargs: Any) -> Any:
+        try:
+            return auto_class.from_pretrained(
+                name, revision=self.revision(name), trust_remote_code=self.engine.trust_remote_code, **kwargs
+            )
+        except ImportError as error:
+            raise InputError(
+                f"{name} needs more packages; try `pip install 'trl[vlm]'`. {str(error).strip()}"
+            ) from error
+        except (OSError, ValueError) as error:
+            raise self._unreadable(name, error) from error
+
+    def _file(self, filename: str, name: str | None = None) -> Path | None:
+        from huggingface_hub import hf_hub_download
+        from huggingface_hub.errors import EntryNotFoundError
+
+        name = name or self.name
+        if Path(name).is_dir():
+            return path if (path := Path(name, filename)).exists() else None
+        try:
+            return Path(hf_hub_download(name, filename, revision=self.revision(name)))
+        except EntryNotFoundError:
+            return None
+        except (OSError, ValueError) as error:
+            raise self._unreadable(name, error) from error
+
+    @staticmethod
+    def _unreadable(name: str, error: Exception) -> InputError:
+        return InputError(
+            f"Cannot load the model {name!r}: it must be a model's folder, or an id on the Hub that you may read. "
+            f"({str(error).strip().splitlines()[0]})"
+        )
+
+
+def _best_dtype(device: Any) -> Any:
+    import torch
+
+    if device.type == "cpu":
+        features = torch.cpu.get_capabilities()
+        native = any(features.get(feature) for feature in ("avx512_bf16", "amx_bf16"))
+    else:
+        native = device.type != "cuda" or torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.bfloat16 if native else torch.float32

@@ -1,0 +1,114 @@
+"""The default engine: a transformers model on a CPU, CUDA or MPS."""
+
+import logging
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import psutil
+import torch
+from transformers import GenerationConfig
+
+from trl_search.engines.base import Completion, Request
+from trl_search.engines.continuous import ContinuousBatch, probe_page_bytes
+from trl_search.engines.model import ModelSource
+from trl_search.engines.padded import PaddedBatch
+from trl_search.engines.pages import ATTENTION
+from trl_search.engines.rows import Row
+from trl_search.engines.stepped import SteppedEngine
+from trl_search.errors import RunError
+
+logger = logging.getLogger(__name__)
+
+
+class TransformersEngine(SteppedEngine):
+    """Borrows the model between `start` and `close`, and gives it back as it was."""
+
+    def __init__(self, source: ModelSource):
+        super().__init__()
+        self.source = source
+        self.batch_size = source.engine.max_batch_size or (64 if source.device.type == "cpu" else 256)
+        self._undo = ExitStack()
+
+    def start(self) -> None:
+        model = self.source.load()
+        base = model.get_base_model() if hasattr(model, "get_base_model") else model
+        self._undo.callback(model.train, model.training)
+        model.eval()
+        self._swap(base, "generation_config", GenerationConfig())
+        with torch.no_grad():
+            if base.device.type == "cpu":
+                self._pack_weights(base)
+            self._make_batch = self._choose_batching(model, base)
+        self._batch = self._make_batch(self.batch_size)
+        super().start()
+
+    def add(self, key: int, request: Request) -> None:
+        self._batch.waiting.append(Row(key, request, self.source.tokenizer))
+
+    @torch.no_grad()
+    def step(self) -> dict[int, Completion]:
+        try:
+            return {row.key: row.completion for row in self._batch.step() if row.completion}
+        except torch.OutOfMemoryError as error:
+            if self._batch.max_rows == 1:
+                raise RunError("Out of memory with one rollout. Lower `max_completion_length`.") from error
+        rows, self._batch = self._batch.unfinished(), self._make_batch(self._batch.max_rows // 2)
+        self._batch.waiting.extend(row for row in rows if not row.completion)
+        logger.warning("Out of memory: going on with %d rollouts at a time.", self._batch.max_rows)
+        return {row.key: row.completion for row in rows if row.completion}
+
+    def close(self) -> None:
+        super().close()
+        self._undo.close()
+        self.__dict__.pop("_batch", None)
+        self.__dict__.pop("_make_batch", None)
+
+    def _choose_batching(self, model: Any, base: Any) -> Callable[[int], ContinuousBatch | PaddedBatch]:
+        """Continuous batching if a trial shows that it reproduces this model's logits; padded batches if not."""
+        config = base.config.get_text_config()
+        ids = self.source.tokenizer.encode("Two and three make five, and five and eight make thirteen.")
+        # Through the adapter's wrapper if there is one, so that prompt tuning shows as a difference.
+        inputs = torch.tensor([ids], device=base.device)
+        expected = model.forward(input_ids=inputs, attention_mask=torch.ones_like(inputs), use_cache=False)
+        attention = config._attn_implementation
+        config._attn_implementation = ATTENTION
+        try:
+            if not base.is_backend_compatible() or base._is_stateful:
+                raise NotImplementedError("its layers do not all use transformers' attention interface")
+            page_bytes = probe_page_bytes(base, ids, expected.logits[0, -1].float())
+        except Exception as reason:  # An unknown architecture can fail in any way.
+            config._attn_implementation = attention
+            logger.warning("Sampling %s in padded batches, which is slower: %s.", type(base).__name__, reason)
+            return partial(PaddedBatch, model)
+        self._undo.callback(setattr, config, "_attn_implementation", attention)
+        pages_per_row = _free_memory(base.device) / 2 / page_bytes / self.batch_size
+        return lambda rows: ContinuousBatch(base, rows, int(rows * pages_per_row))
+
+    def _pack_weights(self, model: Any) -> None:
+        """Keep linear layers' weights in oneDNN's layout too. Otherwise it converts them for every token."""
+        layers = [layer for layer in model.modules() if type(layer) is torch.nn.Linear]
+        size = sum(layer.weight.nbytes for layer in layers)
+        if not torch.cpu.get_capabilities().get("avx512_bf16") or size > _free_memory(model.device) / 3:
+            return
+        for layer in layers:
+            if layer.weight.dtype in (torch.bfloat16, torch.float32) and "forward" not in vars(layer):
+                weight = torch.ops.mkldnn._reorder_linear_weight(layer.weight, self.batch_size)
+                layer.forward = partial(_packed_linear, weight, layer.bias)  # type: ignore[method-assign]
+                self._undo.callback(delattr, layer, "forward")
+
+    def _swap(self, owner: Any, name: str, value: Any) -> None:
+        self._undo.callback(setattr, owner, name, getattr(owner, name))
+        setattr(owner, name, value)
+
+
+def _packed_linear(weight: torch.Tensor, bias: torch.Tensor | None, inputs: torch.Tensor) -> torch.Tensor:
+    return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+
+
+def _free_memory(device: torch.device) -> int:
+    if device.type != "cuda":
+        return psutil.virtual_memory().available
+    torch.cuda.empty_cache()
+    return torch.cuda.mem_get_info(device)[0]

@@ -1,0 +1,111 @@
+"""vLLM in this process."""
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from trl_search.engines.base import Completion, Request
+from trl_search.engines.model import ModelSource
+from trl_search.engines.stepped import SteppedEngine
+from trl_search.errors import InputError
+
+
+def sampling_params(request: Request) -> dict[str, Any]:
+    """A request in vLLM's words. It names the neutral values too, or the model's own defaults would apply."""
+    sampling = request.sampling
+    return {
+        "max_tokens": request.max_tokens,
+        "seed": request.seed,
+        "temperature": sampling.temperature,
+        "top_p": sampling.top_p,
+        "top_k": sampling.top_k,
+        "min_p": 0.0,
+        "repetition_penalty": 1.0,
+        "presence_penalty": 0.0,
+        "frequency_penalty": 0.0,
+        "stop": list(sampling.stop_strings),
+        "stop_token_ids": list(sampling.stop_ids),
+        "logit_bias": dict.fromkeys(sampling.banned_ids, -100) or None,
+    }
+
+
+class VLLMEngine(SteppedEngine):
+    """Feeds vLLM's scheduler one request at a time. Pass `llm` to use a `vllm.LLM` that someone else owns."""
+
+    def __init__(self, source: ModelSource, llm: Any = None):
+        super().__init__()
+        if find_spec("vllm") is None:
+            raise InputError("`use_vllm` needs vLLM. Install it with `pip install 'trl[vllm]'`.")
+        if llm is None and source.loaded is not None:
+            raise InputError("vLLM reads weights from disk. Save the model, and pass its folder instead.")
+        self.source, self.llm = source, llm
+        self.batch_size = source.engine.max_batch_size or 256
+        self.context_length = llm.model_config.max_model_len if llm else source.engine.vllm_max_model_length
+        self._owns_llm = llm is None
+        self._lora = None
+        self._unfinished: set[str] = set()
+
+    def start(self) -> None:
+        if self._owns_llm:
+            self._load()
+        super().start()
+
+    def _load(self) -> None:
+        from huggingface_hub import snapshot_download
+        from trl.generation.vllm_generation import round_lora_rank
+        from vllm import LLM
+        from vllm.lora.request import LoRARequest
+
+        source, config, lora = self.source, self.source.engine, {}
+        if adapter := source.adapter:
+            rank = round_lora_rank(max([adapter.r, *adapter.rank_pattern.values()]))
+            lora = {"enable_lora": True, "max_lora_rank": rank}
+            local = Path(source.name).is_dir()
+            folder = source.name if local else snapshot_download(source.name, revision=config.model_revision)
+            self._lora = LoRARequest("adapter", 1, folder)
+        self.llm = LLM(
+            source.base_name,
+            revision=source.revision(source.base_name),
+            dtype=config.dtype,
+            trust_remote_code=config.trust_remote_code,
+            tensor_parallel_size=config.vllm_tensor_parallel_size,
+            gpu_memory_utilization=config.vllm_gpu_memory_utilization,
+            max_model_len=config.vllm_max_model_length,
+            max_num_seqs=self.batch_size,
+            enforce_eager=config.vllm_enforce_eager,
+            generation_config="vllm",
+            mm_processor_kwargs=config.processor_kwargs,
+            **lora,
+        )
+
+    def add(self, key: int, request: Request) -> None:
+        from vllm.sampling_params import RequestOutputKind, SamplingParams
+
+        params = SamplingParams(
+            **sampling_params(request),
+            output_kind=RequestOutputKind.FINAL_ONLY,
+            detokenize=bool(request.sampling.stop_strings),
+        )
+        prompt: dict[str, Any] = {"prompt_token_ids": request.short_ids}
+        if request.images:
+            prompt["multi_modal_data"] = {"image": request.images.pictures}
+        (prompt,) = self.llm.renderer.render_cmpl([prompt])
+        self.llm.llm_engine.add_request(str(key), prompt, params, lora_request=self._lora)
+        self._unfinished.add(str(key))
+
+    def step(self) -> dict[int, Completion]:
+        finished = {}
+        for output in self.llm.llm_engine.step():
+            self._unfinished.remove(output.request_id)
+            ids, truncated = list(output.outputs[0].token_ids), output.outputs[0].finish_reason != "stop"
+            finished[int(output.request_id)] = Completion(ids, truncated, len(output.prompt_token_ids), len(ids))
+        return finished
+
+    def close(self) -> None:
+        super().close()
+        if self._owns_llm and self.llm is not None:
+            self.llm.llm_engine.engine_core.shutdown()
+            self.llm = None
+        elif self._unfinished:
+            self.llm.llm_engine.abort_request(list(self._unfinished))
+        self._unfinished.clear()

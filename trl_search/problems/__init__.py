@@ -1,0 +1,1 @@
+"""Rows in any usual shape become problems, and problems become prompts."""

@@ -1,0 +1,40 @@
+"""Conversations, whose contents are text or lists of text and image parts."""
+
+from typing import Any
+
+Messages = list[dict[str, Any]]
+
+
+def content_text(content: Any) -> str:
+    return content if isinstance(content, str) else "".join(part.get("text") or "" for part in content or ())
+
+
+def last_text(value: Any) -> str:
+    """The text of a plain prompt or completion, or of a conversation's last turn."""
+    return value if isinstance(value, str) else content_text(value[-1]["content"])
+
+
+def append_text(messages: Messages, text: str) -> Messages:
+    """With `text` at the end of the last turn."""
+    content = messages[-1]["content"]
+    return [*messages[:-1], {**messages[-1], "content": content + (text if isinstance(content, str) else parts(text))}]
+
+
+def parts(content: Any) -> list[dict[str, Any]]:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def in_parts(messages: Messages) -> Messages:
+    """The form that the templates of vision-language models expect."""
+    return [{**message, "content": parts(message["content"])} for message in messages]
+
+
+def plain_text(messages: Messages) -> str:
+    """The conversation for a base model, which has no chat template."""
+    labels = {"user": "Problem: ", "assistant": "Solution: "}
+    turns = [labels.get(message["role"], "") + content_text(message["content"]) for message in messages]
+    return "\n\n".join([*turns, "Solution:"])
+
+
+PLAIN_STOPS = ("\nProblem:", "\nQuestion:", "\nQ:")
+"""Where a base model starts to invent the next problem."""

@@ -1,0 +1,1 @@
+"""Trees, and the strategies that grow them. No torch and no I/O."""

@@ -1,0 +1,56 @@
+"""FastMCTS (Li et al. 2025, arXiv 2502.11476). `docs/building.md` says which rules are the paper's and which ours."""
+
+import math
+from dataclasses import dataclass
+
+from trl_search.search.pairs import candidate_pairs
+from trl_search.search.strategy import Strategy
+from trl_search.search.tree import Node, Tree
+
+FIRST_ROLLOUTS, LATER_ROLLOUTS = 3, 2
+
+
+@dataclass(frozen=True)
+class FastMCTS(Strategy):
+    max_rollouts: int = 33
+    enough: tuple[int, int] | None = None
+    """The numbers of solutions and pairs at which a tree stops early."""
+    adaptive_stay: bool = True
+    dynamic_exploration: bool = True
+    exploration: float = 1.414
+    low: float = 0.2
+    high: float = 0.8
+
+    def ask(self, tree: Tree) -> list[Node]:
+        count = min(LATER_ROLLOUTS if tree.rollouts else FIRST_ROLLOUTS, self.max_rollouts - len(tree.rollouts))
+        return [] if count <= 0 or self._has_enough(tree) else [self.select(tree.root)] * count
+
+    def continues_prefixes(self) -> bool:
+        return True
+
+    def select(self, node: Node) -> Node:
+        while True:
+            unfinished = [child for child in node.children.values() if not child.finished]
+            if len(node.children) <= 1 or not unfinished or self.stays_at(node):
+                return node
+            # `max` keeps the first of equals, and children are in order of age.
+            node = max(unfinished, key=lambda child: (self.priority(child), -child.visits))
+            if node.visits > 1 and node.score <= self.low:
+                return node
+
+    def stays_at(self, node: Node) -> bool:
+        """Adaptive Stay: where nearly all rollouts fail, or nearly all succeed, going deeper teaches little."""
+        return self.adaptive_stay and node.visits > 1 and (0 < node.score <= self.low or self.high <= node.score < 1)
+
+    def priority(self, child: Node) -> float:
+        """UCT. With Dynamic Exploration, the less often the parent succeeds, the more its best child is trusted."""
+        parent = child.parent
+        assert parent is not None
+        weight = self.exploration * (parent.score if self.dynamic_exploration and parent.visits > 1 else 1)
+        return child.score + weight * math.sqrt(math.log(parent.visits) / child.visits)
+
+    def _has_enough(self, tree: Tree) -> bool:
+        if self.enough is None:
+            return False
+        solutions, pairs = self.enough
+        return len(tree.solutions) >= solutions and len(candidate_pairs(tree)) >= pairs
