@@ -73,7 +73,7 @@ class Grader:
         except (InputError, RunError):
             raise
         except Exception as error:
-            # Rewards built on Math-Verify use signals, which only the main thread may set. Engines have their own.
+            # Rewards built on Math-Verify use signals, which only the main thread may set.
             if (
                 isinstance(error, ValueError)
                 and "signal" in str(error)

@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-import threading
 import zlib
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 from trl_search.answers.extract import visible_text
 from trl_search.answers.reference import reference_text
 from trl_search.answers.reward import references
-from trl_search.engines.base import Engine, Request, Sampling
+from trl_search.engines.base import Completion, Engine, Request, Sampling
 from trl_search.engines.config import EngineConfig
 from trl_search.engines.factory import make_engine
 from trl_search.engines.model import ModelSource
@@ -81,14 +80,13 @@ class JudgeReward:
             banned_ids=self._source.banned_ids,
         )
         self._engine: Engine = make_engine(self._source)
-        self._started, self._lock = False, threading.Lock()
+        self._started = False
         self.__name__ = f"judge_{self._source.public_name}_{votes}_votes_{zlib.crc32(prompt.encode()):08x}"
 
     async def __call__(self, prompts: Sequence[Any], completions: Sequence[Any], **columns: Any) -> list[float | None]:
-        with self._lock:
-            if not self._started:
-                self._engine.start()
-                self._started = True
+        if not self._started:
+            self._engine.start()
+            self._started = True
         rows = zip(prompts, completions, references(columns), strict=True)
         return await asyncio.gather(*(self._judge(*row) for row in rows))
 
@@ -110,6 +108,15 @@ class JudgeReward:
             votes += await asyncio.gather(*(self._vote(text, len(votes) + number) for number in range(missing)))
         return float(votes.count(True) >= majority)
 
+    async def _sample(self, request: Request) -> Completion:
+        """Votes take turns at advancing an engine in this process, which serves them all in one batch."""
+        future = self._engine.submit(request)
+        while not future.done():
+            await asyncio.sleep(0)
+            if not self._engine.work():
+                break
+        return await asyncio.wrap_future(future)
+
     async def _vote(self, text: str, number: int) -> bool | None:
         prompt = self._prompter.encode([{"role": "user", "content": text}])
         context = self._engine.context_length or self._source.context_length or float("inf")
@@ -117,7 +124,7 @@ class JudgeReward:
         if room < 1:
             raise BadProblem(f"the judge's prompt of {len(prompt.ids)} tokens does not fit its context")
         request = Request(prompt.ids, room, zlib.crc32(f"{number}{text}".encode()), self._sampling, prompt.messages)
-        completion = await asyncio.wrap_future(self._engine.submit(request))
+        completion = await self._sample(request)
         reply = completion.text if completion.text is not None else self._source.tokenizer.decode(completion.ids)
         verdicts = _VERDICT.findall(visible_text(prompt.opening + reply) or "")
         return "".join(verdicts[-1]).lower() == "yes" if verdicts and not completion.truncated else None

@@ -86,5 +86,9 @@ class Engine(ABC):
     def submit(self, request: Request) -> Future[Completion]:
         """Return at once. The future raises `BadProblem` if only this request is at fault."""
 
+    def work(self) -> bool:
+        """Called over and over while futures are awaited. `False` says that there is nothing to do but wait."""
+        return False
+
     def close(self) -> None:  # noqa: B027
         """Drop unfinished requests and undo `start`."""

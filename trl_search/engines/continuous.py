@@ -2,10 +2,12 @@
 
 from collections import deque
 from typing import Any
+from weakref import WeakKeyDictionary
 
-import numpy as np
 import torch
 
+from trl_search.engines.base import Images
+from trl_search.engines.image_prompts import ImagePrompt, read_image_prompt
 from trl_search.engines.pages import PagedCache, Shelf, pages_for
 from trl_search.engines.prefixes import PrefixStore, shared_length
 from trl_search.engines.rows import Row, draw_tokens
@@ -18,14 +20,18 @@ WORTH_WAITING = 16
 
 
 class ContinuousBatch:
-    """The rows in progress on a model that uses paged attention, within `max_pages` of cache."""
+    """The rows in progress on a model that uses paged attention, within `max_pages` of cache.
 
-    def __init__(self, model: Any, max_rows: int, max_pages: int):
+    `like` is the cache of a trial, and `attention` the model's own implementation.
+    """
+
+    def __init__(self, model: Any, max_rows: int, max_pages: int, like: PagedCache, attention: str):
         self.model, self.max_rows = model, max_rows
         self.waiting: deque[Row] = deque()
         self._running: dict[Row, Shelf] = {}
-        self._cache = PagedCache()
-        self._cache.max_pages = max_pages * 2 // 3
+        self._cache = PagedCache(like, max_pages * 2 // 3)
+        self._attention = attention
+        self._image_prompts: WeakKeyDictionary[Images, ImagePrompt] = WeakKeyDictionary()
         self._prefixes = PrefixStore(2 * max_rows, max_pages // 3)
 
     def step(self) -> list[Row]:
@@ -42,7 +48,7 @@ class ContinuousBatch:
             row, shelf = rows[index], shelves[index]
             row.append(token)
             if row.completion or len(new_ids[index]) > WORTH_WAITING:
-                self._prefixes.add(row.ids[:-1], self._cache.read(shelf.pages))
+                self._prefixes.add(row.identity()[:-1], self._cache.read(shelf.pages))
         finished = [row for row in rows if row.completion]
         for row in finished:
             self._cache.release(self._running.pop(row))
@@ -62,7 +68,7 @@ class ContinuousBatch:
             self.waiting.appendleft(row)
 
     def _admit(self) -> None:
-        prefilling = [np.array(row.ids) for row, shelf in self._running.items() if len(row.ids) - shelf.length > 1]
+        prefilling = [row.identity() for row, shelf in self._running.items() if len(row.ids) - shelf.length > 1]
         tokens, postponed = PREFILL_TOKENS * len(prefilling), []
         while self.waiting and len(self._running) + len(postponed) < self.max_rows and tokens < PREFILL_TOKENS:
             # One spare page a row, or the row just admitted would be sent back a few tokens later.
@@ -70,12 +76,21 @@ class ContinuousBatch:
             if self._running and wanted > self._cache.max_pages:
                 break
             row = self.waiting.popleft()
-            ids = np.array(row.ids)
+            ids = row.identity()
             known, pages = self._prefixes.longest(ids[:-1])
-            if any(shared_length(ids, other) > known + WORTH_WAITING + 1 for other in prefilling):
+            if not row.request.images and any(
+                shared_length(ids, other) > known + WORTH_WAITING + 1 for other in prefilling
+            ):
                 postponed.append(row)
                 continue
             shelf = self._running[row] = Shelf(length=known)
+            if images := row.request.images:
+                if images not in self._image_prompts:
+                    self._image_prompts[images] = read_image_prompt(self.model, images, self._attention)
+                shelf.shift = self._image_prompts[images].shift
+                if known < images.prompt_length - 1:
+                    known = shelf.length = images.prompt_length - 1
+                    pages = self._image_prompts[images].pages
             if known:
                 self._cache.reserve(shelf, known)
                 self._cache.write(shelf.pages, pages)
@@ -84,15 +99,16 @@ class ContinuousBatch:
         self.waiting.extendleft(reversed(postponed))
 
 
-def probe_page_bytes(model: Any, ids: list[int], expected: torch.Tensor) -> int:
-    """The size of one page. Raises unless paged attention gives the `expected` logits for the end of `ids`.
+def try_paging(model: Any, ids: list[int], expected: torch.Tensor) -> PagedCache:
+    """Raises unless paged attention gives the `expected` logits for the end of `ids`.
 
     The tokens arrive in pieces and behind another row's, which exposes any layer that mixes tokens outside attention.
     """
     cache, shelves = PagedCache(), [Shelf(), Shelf()]
     for piece in (ids[:-3], ids[-3:-1], ids[-1:]):
         logits = cache.forward(model, shelves, [piece[::-1] + ids[:1], piece])[1].float()
-    error = (logits - expected).norm() / expected.norm()
-    if not error < (1e-3 if model.dtype == torch.float32 else 0.1):
+    error = (logits - expected).norm() / (expected - expected.mean()).norm()
+    exact = model.dtype == torch.float32 and not torch.is_autocast_enabled(model.device.type)
+    if not error < (1e-3 if exact else 0.2):
         raise NotImplementedError("it mixes tokens outside attention")
-    return cache.page_bytes
+    return cache

@@ -102,7 +102,10 @@ class ModelSource:
 
         if self.loaded is not None:
             return self.loaded.device
-        return torch.device(self.engine.device or torch.accelerator.current_accelerator(check_available=True) or "cpu")
+        if self.engine.device:
+            return torch.device(self.engine.device)
+        best = torch.accelerator.current_accelerator(check_available=True)
+        return torch.device(best.type, int(os.environ.get("LOCAL_RANK", 0))) if best else torch.device("cpu")
 
     def fingerprint(self) -> str:
         """Tells one set of weights from another without reading all of them."""

@@ -6,18 +6,24 @@ from typing import Any
 import torch
 from transformers import GenerationConfig
 
+from trl_search.engines.image_prompts import on_device
 from trl_search.engines.rows import Row, draw_tokens
 
 
 class PaddedBatch:
     def __init__(self, model: Any, max_rows: int):
-        self.model, self.max_rows = model, max_rows
+        # PEFT puts virtual tokens before the padding and drops the position ids, so padding would move the prompt.
+        has_virtual_tokens = any(config.is_prompt_learning for config in getattr(model, "peft_config", {}).values())
+        self.model, self.max_rows = model, 1 if has_virtual_tokens else max_rows
         self.waiting: deque[Row] = deque()
         self._running: list[Row] = []
 
     def step(self) -> list[Row]:
         """Sample one batch, until a row reaches its own length limit at the latest. Returns the finished rows."""
-        rows = self._running = [self.waiting.popleft() for _ in range(min(self.max_rows, len(self.waiting)))]
+        rows = self._running = [self.waiting.popleft()]
+        images = rows[0].request.images  # Each model batches images in its own way, so those rows go alone.
+        while not images and self.waiting and not self.waiting[0].request.images and len(rows) < self.max_rows:
+            rows.append(self.waiting.popleft())
         width = max(len(row.ids) for row in rows)
         padded = torch.tensor([[-1] * (width - len(row.ids)) + row.ids for row in rows], device=self.model.device)
 
@@ -33,11 +39,13 @@ class PaddedBatch:
         def done(input_ids: torch.Tensor, scores: Any, **kwargs: Any) -> torch.Tensor:
             return torch.full((len(rows),), all(row.completion for row in rows), device=input_ids.device)
 
+        inputs = on_device(images.inputs, self.model) if images else {}
+        for name in inputs.keys() & {"token_type_ids", "mm_token_type_ids"}:
+            inputs[name] = torch.nn.functional.pad(inputs[name], (0, width - inputs[name].shape[1]))
         # Any longer, and the row with the longest prompt could run past the model's last position.
         room = min(len(row.request.ids) + row.request.max_tokens - len(row.ids) for row in rows)
         self.model.generate(
-            input_ids=padded.clamp(min=0),
-            attention_mask=(padded >= 0).long(),
+            **inputs | {"input_ids": padded.clamp(min=0), "attention_mask": (padded >= 0).long()},
             generation_config=GenerationConfig(max_new_tokens=room, do_sample=False, use_cache=True),
             logits_processor=[draw],
             stopping_criteria=[done],

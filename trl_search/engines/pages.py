@@ -23,6 +23,8 @@ class Shelf:
 
     pages: list[int] = field(default_factory=list)
     length: int = 0
+    shift: int = 0
+    """Added to the positions that the model is told."""
 
 
 def pages_for(tokens: int) -> int:
@@ -35,10 +37,11 @@ class PagedCache:
     Keys are float32 whatever the model's dtype: some models' attention scores are too large for bfloat16 to rank.
     """
 
-    def __init__(self) -> None:
-        self.stores: list[torch.Tensor] = []
+    def __init__(self, like: "PagedCache | None" = None, max_pages: int = 1 << 30):
+        """Without a cache to be `like`, it learns the layers' shapes in its first forward pass."""
+        self.stores: list[torch.Tensor] = [torch.zeros_like(store[:1]) for store in like.stores] if like else []
         self.owners: list[Shelf] = []
-        self.max_pages = 1 << 30
+        self.max_pages = max_pages
 
     @property
     def page_bytes(self) -> int:
@@ -73,7 +76,7 @@ class PagedCache:
     def write(self, pages: list[int], contents: list[torch.Tensor]) -> None:
         index = torch.tensor(pages, device=self.stores[0].device)
         for store, content in zip(self.stores, contents, strict=True):
-            store.index_copy_(0, index, content[: len(pages)])
+            store.index_copy_(0, index, content[: len(pages)].to(store.dtype))
 
     def forward(self, model: Any, shelves: Sequence[Shelf], new_ids: Sequence[list[int]]) -> torch.Tensor:
         """Append `new_ids` to `shelves`, which must be all that own pages. Returns the logits after each."""
@@ -89,7 +92,7 @@ class PagedCache:
                 model,
                 input_ids=input_ids,
                 attention_mask=torch.ones_like(input_ids),
-                position_ids=current.positions[None],
+                position_ids=(current.positions + current.shifts)[None],
                 logits_to_keep=current.last,
                 use_cache=False,
             )
@@ -107,7 +110,8 @@ class _Pass:
     def __init__(self, cache: PagedCache, shelves: Sequence[Shelf], counts: list[int], device: torch.device):
         self.cache, self.calls = cache, 0
         self.prefills: list[tuple[slice, torch.Tensor]] = []
-        positions, pages, last = [], [], []
+        positions: list[int] = []
+        shifts, pages, last = [], [], []
         owner, first = [0] * len(cache.owners), [0] * len(cache.owners)
         for row, (shelf, count) in enumerate(zip(shelves, counts, strict=True)):
             if count > 1:
@@ -116,11 +120,12 @@ class _Pass:
             for position in range(shelf.length, shelf.length + count):
                 positions.append(position)
                 pages.append(shelf.pages[position // PAGE])
+            shifts += [shelf.shift] * count
             last.append(len(positions) - 1)
             for rank, page in enumerate(shelf.pages):
                 owner[page], first[page] = row, rank * PAGE
-        self.positions, self.pages, self.last, self.owner, starts = (
-            torch.tensor(values, device=device) for values in (positions, pages, last, owner, first)
+        self.positions, self.shifts, self.pages, self.last, self.owner, starts = (
+            torch.tensor(values, device=device) for values in (positions, shifts, pages, last, owner, first)
         )
         self.offsets = self.positions % PAGE
         self.asker = self.last[self.owner]
@@ -144,13 +149,13 @@ class _Pass:
     ) -> torch.Tensor:
         """All of shape `[token, head, dim]`."""
         keys, values = self._store(key.float()), self._store(value)
-        output = self._attend_last(query.float() * scale, keys, values, masks[0]).to(query.dtype)
+        output = self._attend_last(query.float() * scale, keys, values, masks[0]).to(value.dtype)
         if not self.prefills:
             return output
         output = output.new_empty(len(query), *output.shape[1:]).index_copy_(0, self.last, output)
         for (span, pages), mask in zip(self.prefills, masks[1:], strict=True):
-            past = (store[pages].transpose(0, 1).flatten(1, 2)[None].to(query.dtype) for store in (keys, values))
-            asking = query[span].transpose(0, 1)[None]
+            past = (store[pages].transpose(0, 1).flatten(1, 2)[None].to(value.dtype) for store in (keys, values))
+            asking = query[span].transpose(0, 1)[None].to(value.dtype)
             attended = scaled_dot_product_attention(asking, *past, mask, scale=scale, enable_gqa=True)
             output[span] = attended[0].transpose(0, 1)
         return output
@@ -189,7 +194,8 @@ def _attention(
         if kwargs.get(extra) is not None:
             raise NotImplementedError(f"its attention uses `{extra}`")
     states = (tensor[0].transpose(0, 1) for tensor in (query, key, value))
-    return _PASS.get().attend(*states, masks, scaling or query.shape[-1] ** -0.5)[None], None
+    with torch.autocast(query.device.type, enabled=False):
+        return _PASS.get().attend(*states, masks, scaling or query.shape[-1] ** -0.5)[None], None
 
 
 AttentionInterface.register(ATTENTION, _attention)

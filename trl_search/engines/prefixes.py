@@ -1,7 +1,5 @@
 """Keys and values of recent prompts and rollouts, so that siblings and forks do not compute them again."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 
@@ -27,8 +25,7 @@ class PrefixStore:
         self._entries.append(self._entries.pop(index))
         return length, self._entries[-1][1]
 
-    def add(self, tokens: Sequence[int], pages: list[torch.Tensor]) -> None:
-        ids = np.array(tokens)
+    def add(self, ids: np.ndarray, pages: list[torch.Tensor]) -> None:
         self._entries = [entry for entry in self._entries if shared_length(ids, entry[0]) < len(entry[0])]
         self._entries.append((ids, pages))
         del self._entries[: -self.max_entries]

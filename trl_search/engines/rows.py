@@ -4,6 +4,7 @@ import random
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from trl_search.engines.base import Completion, Request
@@ -17,6 +18,13 @@ class Row:
         self.rng = random.Random(request.seed)
         self.completion: Completion | None = None
         self._tokenizer = tokenizer
+
+    def identity(self) -> np.ndarray:
+        """The ids, changed so that rows have a prefix in common only if they have the same images too."""
+        ids = np.array(self.ids)
+        if self.request.images:
+            ids[0] = ~abs(hash(tuple(self.request.images.files)))
+        return ids
 
     def append(self, token: int) -> None:
         """Add a drawn token, and set `completion` if it is the last."""

@@ -1,22 +1,17 @@
-"""The thread that drives an engine in this process."""
+"""Engines in this process, which advance when they are told to."""
 
-import threading
 from abc import abstractmethod
 from concurrent.futures import Future
-from queue import SimpleQueue
 
 from trl_search.engines.base import Completion, Engine, Request
 
 
 class SteppedEngine(Engine):
-    """Alternates between taking in new requests and advancing all of them by a step.
-
-    It does so on its own thread, so that the model keeps running while rollouts are graded and logged.
-    """
+    """Runs on its caller's thread. On a thread of its own torch would start a second OpenMP team, and on a CPU the
+    two teams slow each other by a third."""
 
     def __init__(self) -> None:
-        self._inbox: SimpleQueue[tuple[Request, Future[Completion]] | None] = SimpleQueue()
-        self._thread: threading.Thread | None = None
+        self.futures: dict[int, Future[Completion]] = {}
 
     @abstractmethod
     def add(self, key: int, request: Request) -> None:
@@ -24,38 +19,21 @@ class SteppedEngine(Engine):
 
     @abstractmethod
     def step(self) -> dict[int, Completion]:
-        """Do a little work, and return the requests that it finished, by key."""
-
-    def start(self) -> None:
-        self._thread = threading.Thread(target=self._drive, daemon=True)
-        self._thread.start()
+        """Advance the running requests by a token, and return those that finished, by key."""
 
     def submit(self, request: Request) -> Future[Completion]:
         future: Future[Completion] = Future()
-        future.set_running_or_notify_cancel()
-        self._inbox.put((request, future))
+        self.add(id(future), request)
+        self.futures[id(future)] = future
         return future
 
-    def close(self) -> None:
-        if self._thread is not None:
-            self._inbox.put(None)
-            self._thread.join()
-            self._thread = None
+    def work(self) -> bool:
+        if not self.futures:
+            return False
+        for key, completion in self.step().items():
+            if not (future := self.futures.pop(key)).cancelled():
+                future.set_result(completion)
+        return True
 
-    def _drive(self) -> None:
-        futures: dict[int, Future[Completion]] = {}
-        try:
-            while True:
-                while not futures or not self._inbox.empty():
-                    if (item := self._inbox.get()) is None:
-                        return
-                    request, future = item
-                    futures[id(future)] = future
-                    self.add(id(future), request)
-                for key, completion in self.step().items():
-                    futures.pop(key).set_result(completion)
-        except Exception as error:  # The model's state is unknown now, so this and every later request fails.
-            for future in futures.values():
-                future.set_exception(error)
-            for _, future in iter(self._inbox.get, None):
-                future.set_exception(error)
+    def close(self) -> None:
+        self.futures.clear()

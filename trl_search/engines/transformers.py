@@ -10,8 +10,9 @@ import psutil
 import torch
 from transformers import GenerationConfig
 
+from trl_search.engines.architecture import layers_outside_attention
 from trl_search.engines.base import Completion, Request
-from trl_search.engines.continuous import ContinuousBatch, probe_page_bytes
+from trl_search.engines.continuous import ContinuousBatch, try_paging
 from trl_search.engines.model import ModelSource
 from trl_search.engines.padded import PaddedBatch
 from trl_search.engines.pages import ATTENTION
@@ -42,7 +43,6 @@ class TransformersEngine(SteppedEngine):
                 self._pack_weights(base)
             self._make_batch = self._choose_batching(model, base)
         self._batch = self._make_batch(self.batch_size)
-        super().start()
 
     def add(self, key: int, request: Request) -> None:
         self._batch.waiting.append(Row(key, request, self.source.tokenizer))
@@ -75,16 +75,16 @@ class TransformersEngine(SteppedEngine):
         attention = config._attn_implementation
         config._attn_implementation = ATTENTION
         try:
-            if not base.is_backend_compatible() or base._is_stateful:
-                raise NotImplementedError("its layers do not all use transformers' attention interface")
-            page_bytes = probe_page_bytes(base, ids, expected.logits[0, -1].float())
+            if obstacle := layers_outside_attention(base):
+                raise NotImplementedError(obstacle)
+            trial = try_paging(base, ids, expected.logits[0, -1].float())
         except Exception as reason:  # An unknown architecture can fail in any way.
             config._attn_implementation = attention
             logger.warning("Sampling %s in padded batches, which is slower: %s.", type(base).__name__, reason)
             return partial(PaddedBatch, model)
         self._undo.callback(setattr, config, "_attn_implementation", attention)
-        pages_per_row = _free_memory(base.device) / 2 / page_bytes / self.batch_size
-        return lambda rows: ContinuousBatch(base, rows, int(rows * pages_per_row))
+        pages_per_row = _free_memory(base.device) / 2 / trial.page_bytes / self.batch_size
+        return lambda rows: ContinuousBatch(base, rows, int(rows * pages_per_row), trial, attention)
 
     def _pack_weights(self, model: Any) -> None:
         """Keep linear layers' weights in oneDNN's layout too. Otherwise it converts them for every token."""
@@ -94,8 +94,10 @@ class TransformersEngine(SteppedEngine):
             return
         for layer in layers:
             if layer.weight.dtype in (torch.bfloat16, torch.float32) and "forward" not in vars(layer):
-                weight = torch.ops.mkldnn._reorder_linear_weight(layer.weight, self.batch_size)
-                layer.forward = partial(_packed_linear, weight, layer.bias)  # type: ignore[method-assign]
+                dtype = torch.bfloat16 if torch.is_autocast_enabled("cpu") else layer.weight.dtype
+                weight = torch.ops.mkldnn._reorder_linear_weight(layer.weight.to(dtype), self.batch_size)
+                bias = None if layer.bias is None else layer.bias.to(dtype)
+                layer.forward = partial(_packed_linear, weight, bias)  # type: ignore[method-assign]
                 self._undo.callback(delattr, layer, "forward")
 
     def _swap(self, owner: Any, name: str, value: Any) -> None:
@@ -104,7 +106,7 @@ class TransformersEngine(SteppedEngine):
 
 
 def _packed_linear(weight: torch.Tensor, bias: torch.Tensor | None, inputs: torch.Tensor) -> torch.Tensor:
-    return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+    return torch.ops.mkldnn._linear_pointwise(inputs.to(weight.dtype), weight, bias, "none", [], "")
 
 
 def _free_memory(device: torch.device) -> int:

@@ -1,5 +1,6 @@
 """vLLM in this process."""
 
+import os
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,11 @@ from trl_search.engines.base import Completion, Request
 from trl_search.engines.model import ModelSource
 from trl_search.engines.stepped import SteppedEngine
 from trl_search.errors import InputError
+
+
+def require_vllm() -> None:
+    if find_spec("vllm") is None:
+        raise InputError("`use_vllm` needs vLLM. Install it with `pip install 'trl[vllm]'`.")
 
 
 def sampling_params(request: Request) -> dict[str, Any]:
@@ -34,8 +40,7 @@ class VLLMEngine(SteppedEngine):
 
     def __init__(self, source: ModelSource, llm: Any = None):
         super().__init__()
-        if find_spec("vllm") is None:
-            raise InputError("`use_vllm` needs vLLM. Install it with `pip install 'trl[vllm]'`.")
+        require_vllm()
         if llm is None and source.loaded is not None:
             raise InputError("vLLM reads weights from disk. Save the model, and pass its folder instead.")
         self.source, self.llm = source, llm
@@ -43,14 +48,10 @@ class VLLMEngine(SteppedEngine):
         self.context_length = llm.model_config.max_model_len if llm else source.engine.vllm_max_model_length
         self._owns_llm = llm is None
         self._lora = None
-        self._unfinished: set[str] = set()
 
     def start(self) -> None:
-        if self._owns_llm:
-            self._load()
-        super().start()
-
-    def _load(self) -> None:
+        if not self._owns_llm:
+            return
         from huggingface_hub import snapshot_download
         from trl.generation.vllm_generation import round_lora_rank
         from vllm import LLM
@@ -63,6 +64,7 @@ class VLLMEngine(SteppedEngine):
             local = Path(source.name).is_dir()
             folder = source.name if local else snapshot_download(source.name, revision=config.model_revision)
             self._lora = LoRARequest("adapter", 1, folder)
+        _leave_launcher(config.vllm_tensor_parallel_size)
         self.llm = LLM(
             source.base_name,
             revision=source.revision(source.base_name),
@@ -91,21 +93,27 @@ class VLLMEngine(SteppedEngine):
             prompt["multi_modal_data"] = {"image": request.images.pictures}
         (prompt,) = self.llm.renderer.render_cmpl([prompt])
         self.llm.llm_engine.add_request(str(key), prompt, params, lora_request=self._lora)
-        self._unfinished.add(str(key))
 
     def step(self) -> dict[int, Completion]:
         finished = {}
         for output in self.llm.llm_engine.step():
-            self._unfinished.remove(output.request_id)
             ids, truncated = list(output.outputs[0].token_ids), output.outputs[0].finish_reason != "stop"
             finished[int(output.request_id)] = Completion(ids, truncated, len(output.prompt_token_ids), len(ids))
         return finished
 
     def close(self) -> None:
-        super().close()
         if self._owns_llm and self.llm is not None:
             self.llm.llm_engine.engine_core.shutdown()
             self.llm = None
-        elif self._unfinished:
-            self.llm.llm_engine.abort_request(list(self._unfinished))
-        self._unfinished.clear()
+        elif self.futures:
+            self.llm.llm_engine.abort_request(list(map(str, self.futures)))
+        super().close()
+
+
+def _leave_launcher(gpus: int) -> None:
+    """Under a launcher, give this process's vLLM GPUs of its own, and keep it out of the launcher's process group."""
+    os.environ.pop("TORCHELASTIC_USE_AGENT_STORE", None)
+    if (rank := os.environ.pop("LOCAL_RANK", None)) is not None:
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        devices = visible.split(",") if visible else list(map(str, range((int(rank) + 1) * gpus)))
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(devices[int(rank) * gpus :][:gpus])

@@ -48,6 +48,7 @@ class Prompter:
         self.sees_images = self.tokenizer is not processor
         self.is_plain = processor is not None and not processor.chat_template
         self.stop_strings = PLAIN_STOPS if self.is_plain else ()
+        self.template_kwargs: Any = config.chat_template_kwargs or {}
         self.examples: list[Problem] = []
         if config.few_shot_examples is not None:
             same_wording = ProblemConfig(instruction=config.instruction)
@@ -86,7 +87,7 @@ class Prompter:
                 in_parts(messages) if self.sees_images else messages,
                 add_generation_prompt=add_generation_prompt,
                 tokenize=False,
-                **(self.config.chat_template_kwargs or {}),
+                **self.template_kwargs,
             )
         except TemplateError as error:
             raise BadProblem(f"the chat template refuses its messages ({error})") from error

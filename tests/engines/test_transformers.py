@@ -1,0 +1,227 @@
+import random
+from collections import Counter
+
+import pytest
+import torch
+from peft import LoraConfig, PromptTuningConfig, get_peft_model
+from transformers import AutoConfig, AutoModelForImageTextToText
+
+from tests import tiny
+from tests.fakes import sample
+from trl_search import EngineConfig
+from trl_search.engines import continuous, transformers
+from trl_search.engines.base import Images, Request, Sampling
+from trl_search.engines.model import ModelSource
+from trl_search.engines.pages import PagedCache
+from trl_search.engines.rows import Row, draw_tokens
+from trl_search.engines.transformers import TransformersEngine
+from trl_search.errors import InputError
+
+GREEDY = Sampling(temperature=0, stop_ids=(2,))
+
+
+def engine_for(model, processor=None, **config):
+    return TransformersEngine(ModelSource(model, EngineConfig(**config), processor or tiny.tokenizer()))
+
+
+def varied_requests(sampling=GREEDY, count=10):
+    """Of many lengths across page borders, and with prefixes in common."""
+    rng = random.Random(0)
+    stem = rng.choices(range(7, 300), k=150)
+    prompts = [stem[: rng.randrange(150)] + rng.choices(range(7, 300), k=rng.randint(1, 9)) for _ in range(count - 2)]
+    return [Request(ids, rng.randint(1, 30), seed, sampling) for seed, ids in enumerate([*prompts, stem, stem])]
+
+
+def generated(model, request, **inputs):
+    ids = torch.tensor([request.ids])
+    inputs |= {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
+    output = model.eval().generate(**inputs, max_new_tokens=request.max_tokens, do_sample=False, eos_token_id=2)
+    return output[0, len(request.ids) :].tolist()
+
+
+def assert_same_as_generate(model, **config):
+    requests = varied_requests()
+    completions = sample(engine_for(model, max_batch_size=4, **config), requests)
+    assert [completion.ids for completion in completions] == [generated(model, request) for request in requests]
+
+
+@pytest.mark.parametrize("architecture", tiny.ARCHITECTURES)
+def test_greedy_output_equals_generate(architecture, caplog):
+    assert_same_as_generate(tiny.model(architecture))
+    assert ("padded batches" in caplog.text) == (architecture in ("gemma2", "lfm2", "bloom"))
+
+
+def test_a_layer_that_mixes_tokens_in_secret_is_found_by_trial(caplog):
+    model = tiny.model()
+    model.model.layers[0].mlp.register_forward_hook(lambda module, inputs, output: output + output.roll(1, 1))
+    sample(engine_for(model), varied_requests(count=2))
+    assert "mixes tokens outside attention" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "adapter", [LoraConfig(init_lora_weights=False), PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=4)]
+)
+def test_adapters_are_sampled_from(adapter):
+    assert_same_as_generate(get_peft_model(tiny.model(), adapter))
+
+
+def test_an_adapter_folder_loads_on_its_base_model(model_dir, tmp_path):
+    tuned = get_peft_model(
+        ModelSource(model_dir, EngineConfig(dtype="float32")).load(), LoraConfig(init_lora_weights=False)
+    )
+    tuned.save_pretrained(tmp_path)
+    request = Request([20, 30, 40], 12, 0, Sampling(0, banned_ids=(2,)))
+    adapted, base = (
+        sample(TransformersEngine(ModelSource(name, EngineConfig(dtype="float32"))), [request])[0].ids
+        for name in (tmp_path, model_dir)
+    )
+    assert adapted == sample(engine_for(tuned), [request])[0].ids != base
+
+
+def test_a_full_cache_and_long_prefills_change_nothing(monkeypatch):
+    monkeypatch.setattr(transformers, "_free_memory", lambda device: 2 * 9 * 16384)
+    monkeypatch.setattr(continuous, "PREFILL_TOKENS", 40)
+    assert_same_as_generate(tiny.model())
+
+
+def test_running_out_of_memory_halves_the_batch_and_loses_nothing(monkeypatch, caplog):
+    forward = PagedCache.forward
+
+    def small_device(self, model, shelves, new_ids):
+        if len(shelves) > 2:
+            raise torch.OutOfMemoryError
+        return forward(self, model, shelves, new_ids)
+
+    monkeypatch.setattr(PagedCache, "forward", small_device)
+    assert_same_as_generate(tiny.model())
+    assert "going on with 2 rollouts" in caplog.text
+
+
+def test_a_shared_prompt_is_computed_once():
+    model, tokens = tiny.model(), []
+    engine = engine_for(model)
+    engine.start()
+    model.get_input_embeddings().register_forward_hook(lambda module, inputs, output: tokens.append(inputs[0].numel()))
+    for seed in range(6):
+        engine.submit(Request(list(range(10, 210)), 1, seed, Sampling()))
+    while engine.work():
+        pass
+    assert sum(tokens) == 200 + 5
+
+
+def test_a_seed_gives_the_same_rollout_in_any_batch_and_seeds_differ():
+    requests = [Request([20, 30, 40], 20, seed, Sampling(top_p=0.9)) for seed in range(8)]
+    alone, together = (sample(engine_for(tiny.model(), max_batch_size=size), requests) for size in (1, 8))
+    assert alone == together
+    assert len({tuple(completion.ids) for completion in alone}) == 8
+
+
+@pytest.mark.parametrize("architecture", ["llama", "bloom"])
+def test_the_models_own_sampling_defaults_are_ignored_and_it_is_given_back_unchanged(architecture):
+    requests, model = varied_requests(Sampling(), 4), tiny.model(architecture)
+    expected, attention = sample(engine_for(model), requests), model.config._attn_implementation
+    model.generation_config.update(do_sample=True, top_k=1, repetition_penalty=5.0)
+    assert sample(engine_for(model.train()), requests) == expected
+    assert model.training and model.config._attn_implementation == attention and model.generation_config.top_k == 1
+    assert not any("forward" in vars(module) for module in model.modules())
+
+
+def test_a_stop_string_ends_a_rollout(tokenizer):
+    row = Row(0, Request([9], 99, 0, Sampling(stop_strings=("\nProblem:",))), tokenizer)
+    for token in tokenizer.encode("So 4.\nProblem: more"):
+        if not row.completion:
+            row.append(token)
+    assert tokenizer.decode(row.completion.ids) == "So 4.\nProblem:" and not row.completion.truncated
+
+
+@pytest.mark.parametrize(
+    ("sampling", "expected"),
+    [
+        (Sampling(), [0.1, 0.4, 0.2, 0.3]),
+        (Sampling(temperature=0.5), [1 / 30, 16 / 30, 4 / 30, 9 / 30]),
+        (Sampling(top_p=0.75), [0, 4 / 9, 2 / 9, 3 / 9]),
+        (Sampling(top_k=2), [0, 4 / 7, 0, 3 / 7]),
+        (Sampling(temperature=0), [0, 1, 0, 0]),
+        (Sampling(banned_ids=(1,)), [1 / 6, 0, 2 / 6, 3 / 6]),
+    ],
+)
+def test_tokens_are_drawn_with_the_right_probabilities(sampling, expected):
+    rows = [Row(0, Request([], 1, seed, sampling), None) for seed in range(8000)] + [
+        Row(0, Request([], 1, 0, Sampling()), None)
+    ]
+    counts = Counter(draw_tokens(torch.tensor([[0.1, 0.4, 0.2, 0.3]] * len(rows)).log(), rows)[:-1])
+    assert [counts[token] / 8000 for token in range(4)] == pytest.approx(expected, abs=0.02)
+    assert all(counts[token] == 0 for token in range(4) if expected[token] == 0)
+
+
+def qwen_vl_prompts():
+    """Qwen2.5-VL gives an image fewer rotary positions than tokens."""
+    text = tiny.config("qwen2").to_dict() | {
+        "rope_parameters": {"rope_type": "default", "rope_theta": 100, "mrope_section": [2, 1, 1]}
+    }
+    vision = {
+        "depth": 1,
+        "hidden_size": 16,
+        "out_hidden_size": 32,
+        "num_heads": 2,
+        "intermediate_size": 16,
+        "initializer_range": 0.2,
+    }
+    config = AutoConfig.for_model(
+        "qwen2_5_vl",
+        text_config=text | {"model_type": "qwen2_5_vl_text"},
+        vision_config=vision,
+        image_token_id=4,
+        vision_start_token_id=5,
+    )
+    torch.manual_seed(0)
+    ids = torch.tensor([[20, 5, *[4] * 9, 6, 30, 31]])
+    shared = {"input_ids": ids, "mm_token_type_ids": (ids == 4).long(), "image_grid_thw": torch.tensor([[1, 6, 6]])}
+    return AutoModelForImageTextToText.from_config(config), [
+        shared | {"pixel_values": torch.randn(36, 1176)} for _ in range(2)
+    ]
+
+
+def idefics_prompts():
+    model, processor = tiny.vision_model()
+    with torch.no_grad():
+        model.lm_head.weight[2] = 0
+    inputs = [
+        processor(text=["See <image> this"], images=[[tiny.picture(color)]], return_tensors="pt")
+        for color in ("red", "blue")
+    ]
+    return model, [dict(each) for each in inputs]
+
+
+@pytest.mark.parametrize("make", [idefics_prompts, qwen_vl_prompts])
+@pytest.mark.parametrize("paged", [True, False])
+def test_images_give_generates_output_and_are_encoded_once(make, paged, monkeypatch, caplog):
+    if not paged:
+        monkeypatch.setattr(transformers, "layers_outside_attention", lambda model: "a test says so")
+    model, prompts = make()
+    sampling, requests = Sampling(0, stop_ids=(2,), banned_ids=(4, 5)), []
+    model.generation_config.suppress_tokens = [4, 5]
+    for number, inputs in enumerate(prompts):
+        images = Images([bytes([number])], [], [], inputs)
+        requests += [
+            Request(inputs["input_ids"][0].tolist() + more, 10, 0, sampling, images=images)
+            for more in ([], [50, 51], [])
+        ]
+    requests.append(Request([20, 30, 40], 10, 0, sampling))
+
+    calls = []
+    encoder = model.model.visual if hasattr(model.model, "visual") else model.model.vision_model
+    with encoder.register_forward_hook(lambda *_: calls.append(1)):
+        completions = sample(engine_for(model, max_batch_size=3), requests)
+    assert len(calls) == (2 if paged else 6) and ("padded" in caplog.text) != paged
+    assert completions[0].ids != completions[3].ids
+    for request, completion in zip(requests, completions, strict=True):
+        inputs = dict(request.images.inputs) if request.images else {}
+        if "mm_token_type_ids" in inputs:
+            inputs["mm_token_type_ids"] = (torch.tensor([request.ids]) == 4).long()
+        assert completion.ids == generated(model, request, **inputs)
+
+
+def test_an_unknown_model_is_named():
+    with pytest.raises(InputError, match="Cannot load the model 'nobody/nothing'"):
+        _ = ModelSource("nobody/nothing", EngineConfig()).tokenizer
