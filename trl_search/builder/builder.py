@@ -3,7 +3,7 @@ from typing import Any
 
 from trl_search.answers.grader import Grader, RewardFunc, import_function
 from trl_search.builder.budget import Budget
-from trl_search.builder.config import RunConfig, SearchConfig
+from trl_search.builder.config import DifficultyConfig, EvalConfig, RunConfig, SearchConfig
 from trl_search.builder.export import export
 from trl_search.builder.journal import RunJournal
 from trl_search.builder.log import LogReader, LogWriter, drop_torn_lines
@@ -62,6 +62,14 @@ class SearchDatasetBuilder:
 
         `problems` is a file, a folder, a Hub id, a dataset or a list of rows. The same call again resumes.
         """
+        return self._run(problems, config)
+
+    def filter(self, problems: Any, config: DifficultyConfig) -> SearchRun:
+        """Measure how hard each problem is for the model, and write the `selected` and `scored` configs."""
+        return self._run(problems, config)
+
+    def evaluate(self, problems: Any, config: EvalConfig) -> SearchRun:
+        """Measure accuracy and pass@k. They are in `stats["scores"]`, and the outputs in `rollouts`."""
         return self._run(problems, config)
 
     def _run(self, problems: Any, config: RunConfig) -> SearchRun:

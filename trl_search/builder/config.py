@@ -6,6 +6,7 @@ from typing import ClassVar
 from trl_search.errors import InputError
 from trl_search.options import option, require_choice, require_range
 from trl_search.problems.config import ProblemConfig
+from trl_search.search.difficulty import MCTSDifficulty, PassRate
 from trl_search.search.fastmcts import FastMCTS
 from trl_search.search.rejection import Rejection
 from trl_search.search.strategy import Strategy
@@ -112,3 +113,71 @@ class SearchConfig(RunConfig):
             self.low_score,
             self.high_score,
         )
+
+
+@dataclass
+class DifficultyConfig(RunConfig):
+    """Options of [`SearchDatasetBuilder.filter`] and `trl-search filter`."""
+
+    kind: ClassVar[str] = "filter"
+    fixed = (*RunConfig.fixed, "method", "against_chance")
+    exported = ("threshold", "keep_unsolved", "min_pass_rate", "max_pass_rate", "test_size")
+
+    temperature: float = option(0.5, "Sampling temperature. 0 is greedy.")
+    top_p: float = option(0.9, "Sample from the likeliest tokens that add up to this probability.")
+    method: str = option("mcts", "How to measure difficulty.", choices=["mcts", "pass_rate"])
+    threshold: int = option(5, "MCTS: keep a problem if more iterations than this fail before it is solved.")
+    max_iterations: int | None = option(
+        None,
+        "MCTS: go on for this many iterations, for the histogram. By default, stop once a problem's fate is known.",
+    )
+    keep_unsolved: bool = option(True, "Keep the problems that are never solved.")
+    num_samples: int = option(50, "Pass rate: rollouts that the rate is over.")
+    min_pass_rate: float = option(0.0, "Pass rate: keep problems from this rate.")
+    max_pass_rate: float = option(0.2, "Pass rate: keep problems below this rate. 1 has no upper limit.")
+    stop_early: bool = option(True, "Pass rate: stop a problem once the rest of its rollouts cannot matter.")
+    against_chance: bool = option(
+        True, "On yes/no and multiple-choice problems, count only what guessing does not explain."
+    )
+    test_size: float = option(0.0, "Share of the problems whose rows go to a `test` split.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_choice(self, "method")
+        require_range(self, "threshold", low=0)
+        require_range(self, "num_samples", low=1)
+        require_range(self, "max_iterations", low=self.threshold + 1)
+        require_range(self, "min_pass_rate", "test_size", low=0, high=1)
+        require_range(self, "max_pass_rate", low=self.min_pass_rate + 1e-9, high=1)
+
+    @property
+    def iteration_limit(self) -> int:
+        """To leave out the unsolved, a search must go on long enough to tell them from the merely hard."""
+        return self.max_iterations or max(self.threshold + 1, 0 if self.keep_unsolved else 50)
+
+    def make_strategy(self) -> MCTSDifficulty | PassRate:
+        if self.method == "mcts":
+            return MCTSDifficulty(self.iteration_limit, self.against_chance)
+        low = max(self.min_pass_rate, 0 if self.keep_unsolved else 1e-6)
+        return PassRate(self.num_samples, low, self.max_pass_rate, self.against_chance, self.stop_early)
+
+
+@dataclass
+class EvalConfig(RunConfig):
+    """Options of [`SearchDatasetBuilder.evaluate`] and `trl-search eval`."""
+
+    kind: ClassVar[str] = "eval"
+
+    num_samples: int = option(1, "Rollouts for each problem: the largest k of pass@k.")
+    temperature: float = option(None, "Sampling temperature. By default greedy for one sample, and 1 for more.")
+
+    def __post_init__(self) -> None:
+        require_range(self, "num_samples", low=1)
+        if self.temperature is None:
+            self.temperature = float(self.num_samples > 1)
+        super().__post_init__()
+        if self.num_samples > 1 and not self.temperature:
+            raise InputError("At `temperature` 0 all samples are the same. Raise it, or set `num_samples` to 1.")
+
+    def make_strategy(self) -> Strategy:
+        return Rejection(self.num_samples)

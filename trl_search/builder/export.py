@@ -7,10 +7,12 @@ from typing import Any
 
 from datasets import Features
 
-from trl_search.builder.config import RunConfig, SearchConfig
+from trl_search.builder.config import DifficultyConfig, EvalConfig, RunConfig, SearchConfig
+from trl_search.builder.evaluation import Evaluation
 from trl_search.builder.files import replacing, write_text
 from trl_search.builder.parquet import SplitWriter, remove_stale
 from trl_search.builder.record import Record, Settings
+from trl_search.builder.selection import Selection
 from trl_search.builder.stats import Stats
 from trl_search.builder.tables import Tables
 from trl_search.builder.training_data import TrainingData
@@ -18,6 +20,8 @@ from trl_search.publish.card import dataset_card
 
 KINDS: dict[str, tuple[type[RunConfig], type[Tables]]] = {
     "build": (SearchConfig, TrainingData),
+    "filter": (DifficultyConfig, Selection),
+    "eval": (EvalConfig, Evaluation),
 }
 
 

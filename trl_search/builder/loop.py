@@ -85,7 +85,8 @@ class SearchLoop:
                     self.open[search] = None
                     self._advance(search)
                 elif self._sampling or self._grading:
-                    self._events.get()()
+                    if not self._events.empty() or not self.engine.work():
+                        self._events.get()()
                 else:
                     return
                 self._submit_held()

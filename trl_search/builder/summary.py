@@ -1,11 +1,13 @@
 """What a run says when it ends: what was made, where, what went wrong, and what to do next."""
 
+import math
 import shlex
 import sys
 from pathlib import Path
 from typing import Any
 
 from trl_search.builder.record import Settings
+from trl_search.publish.charts import difficulty_bars
 from trl_search.publish.commands import training_commands
 
 MANY = 0.15
@@ -13,9 +15,8 @@ MANY = 0.15
 
 def summarize(folder: Path, settings: Settings, stats: dict[str, Any], skipped: list[dict[str, Any]]) -> str:
     lines = [
-        f"Solved {stats['solved']:,} of {stats['problems']:,} problems with {stats['rollouts']:,} rollouts: "
-        f"{stats['correct']:,} right, {stats['distinct_correct']:,} of them distinct "
-        f"({stats['generated_tokens']:,} tokens in {stats['seconds']:,.0f} s).",
+        *_results(stats),
+        f"That took {stats['rollouts']:,} rollouts, {stats['generated_tokens']:,} tokens and {stats['seconds']:,.0f} s.",
         f"Wrote {folder}: {', '.join(f'{count:,} {name}' for name, count in stats['rows'].items())} rows.",
         *_warnings(settings, stats),
     ]
@@ -27,6 +28,24 @@ def summarize(folder: Path, settings: Settings, stats: dict[str, Any], skipped: 
         flags = ["--use_cpu"] if torch and not torch.accelerator.is_available() else []
         lines += ["To train on it:", *(f"  {shlex.join(command + flags)}" for command in commands)]
     return "\n".join(lines)
+
+
+def _results(stats: dict[str, Any]) -> list[str]:
+    problems = f"{stats['problems']:,} problems"
+    if "scores" in stats:
+        return [
+            f"{name}: {score['mean']:.1%} (95% interval {score['low']:.1%} to {score['high']:.1%}, {problems})"
+            for name, score in stats["scores"].items()
+        ]
+    if "selected" not in stats:
+        solutions = f"{stats['correct']:,} right solutions, {stats['distinct_correct']:,} of them distinct"
+        return [f"Solved {stats['solved']:,} of {problems}, with {solutions}."]
+    _, bars = difficulty_bars(stats)
+    tallest = max(1, *bars.values())
+    return [
+        f"Selected {stats['selected']:,} of {problems}. Failed iterations before a problem was solved:",
+        *(f"{label:>10} {'#' * math.ceil(40 * count / tallest)} {count:,}" for label, count in bars.items()),
+    ]
 
 
 def _warnings(settings: Settings, stats: dict[str, Any]) -> list[str]:

@@ -7,7 +7,8 @@ from datasets import List
 
 from trl_search.builder.config import SearchConfig
 from trl_search.builder.record import Record, Settings
-from trl_search.builder.tables import BOOLEAN, INTEGER, NUMBER, TEXT, Row, Tables
+from trl_search.builder.shape import BOOLEAN, INTEGER, NUMBER, TEXT, Row
+from trl_search.builder.tables import Tables
 from trl_search.problems.problem import Problem
 from trl_search.search.pairs import Pair, pick_pairs
 from trl_search.search.solutions import pick_solutions
@@ -20,19 +21,19 @@ class TrainingData(Tables):
         self._longest = 0
         counts = dict.fromkeys(["chosen_wins", "chosen_visits", "rejected_wins", "rejected_visits"], INTEGER)
         self.features = {
-            "sft": {"prompt": self.turns, "completion": self.turns, **self.common},
+            "sft": {"prompt": self.shape.turns, "completion": self.shape.turns, **self.shape.common},
             "dpo": {
-                **dict.fromkeys(["prompt", "chosen", "rejected"], self.turns),
+                **dict.fromkeys(["prompt", "chosen", "rejected"], self.shape.turns),
                 **dict.fromkeys(["prefix", "chosen_step", "rejected_step"], TEXT),
                 **counts,
-                **self.common,
+                **self.shape.common,
             },
             "stepwise": {
                 "prompt": TEXT,
                 "completions": List(TEXT),
                 "labels": List(BOOLEAN),
                 "values": List(NUMBER),
-                **self.common,
+                **self.shape.common,
             },
             **self.features,
         }
@@ -40,9 +41,9 @@ class TrainingData(Tables):
     def rows(self, problem: Problem, tree: Tree) -> Iterator[tuple[str, Row]]:
         if not tree.rollouts:
             return
-        shared = self.shared(problem)
+        shared = self.shape.shared(problem)
         for leaf in pick_solutions(tree, self.config.max_solutions):
-            yield "sft", shared | {"completion": self.reply(leaf.text())}
+            yield "sft", shared | {"completion": self.shape.reply(leaf.text())}
         for pair in pick_pairs(tree, self.config.max_pairs):
             yield "dpo", shared | self._pair(pair)
         for leaf in dict.fromkeys(tree.leaves.values()):
@@ -65,8 +66,8 @@ class TrainingData(Tables):
     def _pair(self, pair: Pair) -> Row:
         is_step_pair = pair.is_step_pair
         return {
-            "chosen": self.reply(pair.chosen),
-            "rejected": self.reply(pair.rejected),
+            "chosen": self.shape.reply(pair.chosen),
+            "rejected": self.shape.reply(pair.rejected),
             "prefix": pair.prefix,
             "chosen_step": pair.good.step.text if is_step_pair else None,
             "rejected_step": pair.bad.step.text if is_step_pair else None,

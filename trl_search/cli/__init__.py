@@ -10,6 +10,10 @@ from trl_search.errors import InputError, RunError
 
 COMMANDS = {
     "build": ("search", "Search for solutions, and write SFT and DPO data"),
+    "filter": ("search", "Measure difficulty, and keep the hard problems"),
+    "eval": ("search", "Measure accuracy and pass@k"),
+    "adastar": ("train", "Train a model on its own right solutions"),
+    "dpo": ("train", "Train with Branch-DPO"),
     "export": ("runs", "Write a run's datasets again, with other caps or verdicts"),
 }
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, make_dataclass
 from typing import TYPE_CHECKING, Any
 
-from trl_search.builder.config import SearchConfig
+from trl_search.builder.config import DifficultyConfig, SearchConfig
 from trl_search.cli.arguments import DatasetArguments, RewardArguments, make_parser, parse
 from trl_search.errors import InputError
 from trl_search.options import option
@@ -16,7 +16,7 @@ ExportArguments = make_dataclass(
     "ExportArguments",
     {
         each.name: (each.name, each.type | None, field(default=None, metadata=each.metadata))  # type: ignore[operator]
-        for config in (SearchConfig,)
+        for config in (SearchConfig, DifficultyConfig)
         for each in fields(config)
         if each.name in config.exported
     }.values(),

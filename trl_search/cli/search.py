@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from trl_search.builder.config import RunConfig, SearchConfig
+from trl_search.builder.config import DifficultyConfig, EvalConfig, RunConfig, SearchConfig
 from trl_search.builder.team import join_team
 from trl_search.cli.arguments import DatasetArguments, RewardArguments, make_parser, parse
 from trl_search.engines.config import EngineConfig
@@ -19,6 +19,14 @@ class ModelArguments:
 
 def run_build(argv: Sequence[str]) -> None:
     _search("build", SearchConfig, argv)
+
+
+def run_filter(argv: Sequence[str]) -> None:
+    _search("filter", DifficultyConfig, argv)
+
+
+def run_eval(argv: Sequence[str]) -> None:
+    _search("evaluate", EvalConfig, argv, usual_split="test")
 
 
 def _search(method: str, config_type: type[RunConfig], argv: Sequence[str], usual_split: str = "train") -> None:

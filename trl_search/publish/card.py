@@ -11,7 +11,6 @@ import yaml
 from trl_search.builder.record import Settings
 from trl_search.publish.commands import training_commands
 
-_HUB_ID = re.compile(r"[\w.-]+/[\w.-]+")
 _LOCAL_OPTIONS = ("output_dir", "few_shot_examples", "exclude", "push_to_hub", "hub_dataset_id", "hub_public")
 
 
@@ -37,9 +36,9 @@ def dataset_card(
         "tags": ["trl-search", "trl", "reasoning", "synthetic", *filter(None, [options.get("strategy")])],
         "configs": configs,
     }
-    if _HUB_ID.fullmatch(settings.public_model):
+    if is_hub_id(settings.public_model):
         metadata["base_model"] = settings.public_model
-    if _HUB_ID.fullmatch(settings.dataset or ""):
+    if is_hub_id(settings.dataset or ""):
         metadata["source_datasets"] = [settings.dataset]
     recipe = {"model_name_or_path": settings.public_model, "dataset_name": settings.dataset, **options}
     return render(
@@ -52,6 +51,10 @@ def dataset_card(
         repo_id=repo_id,
         commands=[shlex.join(command) for command in training_commands(settings.public_model, repo_id, stats)],
     )
+
+
+def is_hub_id(name: str) -> bool:
+    return bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", name))
 
 
 def render(template: str, **values: Any) -> str:

@@ -1,0 +1,76 @@
+"""A padded batch as a trie: every token that several sequences share is one node."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+
+IGNORE = -100
+BLOCK = 512
+"""Queries that attend in one call. Smaller blocks skip more of the causal mask's empty half."""
+
+
+@dataclass
+class Pack:
+    """The nodes are laid out sequence by sequence, each sequence adding only what no earlier one has."""
+
+    input_ids: torch.Tensor
+    positions: torch.Tensor
+    node_at: torch.Tensor
+    """`[sequences, length]`: the node at each place of the padded batch."""
+    paths: torch.Tensor
+    """End to end, all the nodes of each sequence that adds any."""
+    spans: list[tuple[int, int]]
+    """For each of those sequences, the position of its first own node, and its length."""
+    scored_nodes: torch.Tensor
+    scored_labels: torch.Tensor
+    """With `scored_nodes`, the different predictions that carry loss."""
+    score_at: torch.Tensor
+    """`[sequences, length - 1]`: the prediction for each shifted label, or -1."""
+
+    @classmethod
+    def of(cls, input_ids: torch.Tensor, attention_mask: torch.Tensor, labels: torch.Tensor) -> Self:
+        """For a right-padded batch."""
+        device = input_ids.device
+        input_ids, real, labels = input_ids.cpu(), attention_mask.bool().cpu(), labels.cpu()[:, 1:]
+        node_at = torch.zeros_like(input_ids)
+        own = torch.zeros_like(real)
+        spans, adds, nodes = [], [], 0
+        for row, length in enumerate(real.sum(1).tolist()):
+            start = 0
+            if row:
+                common = ((input_ids[:row] == input_ids[row]) & real[:row] & real[row]).cumprod(1).sum(1)
+                start = int(common.max())
+                node_at[row, :start] = node_at[common.argmax(), :start]
+            if start < length:
+                node_at[row, start:length] = torch.arange(nodes, nodes + length - start)
+                own[row, start:length] = True
+                spans.append((start, length))
+                adds.append(row)
+                nodes += length - start
+
+        has_loss = labels != IGNORE
+        vocabulary = int(labels.max().clamp(min=0)) + 1
+        scored, inverse = (node_at[:, :-1] * vocabulary + labels)[has_loss].unique(return_inverse=True)
+        return cls(
+            input_ids=input_ids[own][None].to(device),
+            positions=own.nonzero()[None, :, 1].to(device),
+            node_at=node_at.to(device),
+            paths=node_at[adds][real[adds]].to(device),
+            spans=spans,
+            scored_nodes=(scored // vocabulary).to(device),
+            scored_labels=(scored % vocabulary)[None].to(device),
+            score_at=torch.full_like(labels, -1).masked_scatter(has_loss, inverse).to(device),
+        )
+
+    def blocks(self) -> list[tuple[int, int, int]]:
+        """In the order of the nodes: a path's number, and the positions from and to which a block of queries runs."""
+        return [
+            (path, first, min(first + BLOCK, length))
+            for path, (start, length) in enumerate(self.spans)
+            for first in range(start, length, BLOCK)
+        ]
+
+    def unpack_scores(self, scores: torch.Tensor) -> torch.Tensor:
+        """One value a prediction becomes one a label, and zero where there is no loss."""
+        return torch.cat([scores[0], scores.new_zeros(1)])[self.score_at]

@@ -1,0 +1,95 @@
+"""Attention over a `Pack`: each block of nodes attends to its own path, with the model's own attention function.
+
+So the cost is at most that of the separate sequences, however large the batch.
+"""
+
+import sys
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.masking_utils import ALL_MASK_ATTENTION_FUNCTIONS
+from transformers.modeling_layers import GradientCheckpointingLayer
+from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
+
+from trl_search.trainers.pack import Pack
+
+ATTENTION = "trl_search_pack"
+BACK_ENDS = ("sdpa", "eager")
+
+current: ContextVar[tuple[Pack, str]] = ContextVar("current")
+"""The pack that a model is about to read, and the model's own back end."""
+
+
+@dataclass
+class _PathMasks:
+    """Travels through the model in place of a mask, and so reaches the layers that checkpointing runs again."""
+
+    pack: Pack
+    back_end: str
+    masks: list[torch.Tensor]
+    config: Any
+
+
+def _make_masks(mask_function: Callable[..., torch.Tensor], dtype: torch.dtype, config: Any, **_: Any) -> _PathMasks:
+    """`mask_function` is the model's own rule for a kind of layer, so sliding windows hold."""
+    pack, back_end = current.get()
+    make = ALL_MASK_ATTENTION_FUNCTIONS[back_end]
+    masks = [
+        make(
+            batch_size=1,
+            q_length=last - first,
+            q_offset=first,
+            kv_length=last,
+            mask_function=mask_function,
+            allow_is_causal_skip=False,
+            dtype=dtype,
+            device=pack.paths.device,
+        )
+        for _, first, last in pack.blocks()
+    ]
+    return _PathMasks(pack, back_end, masks, config)
+
+
+def _attend(module: Any, query: Any, key: Any, value: Any, masks: _PathMasks, **kwargs: Any) -> tuple[Any, None]:
+    pack, blocks = masks.pack, masks.pack.blocks()
+    eager = getattr(sys.modules[type(module).__module__], "eager_attention_forward", None)
+    attend = ALL_ATTENTION_FUNCTIONS.get_interface(masks.back_end, eager)
+    lengths = [length for _, length in pack.spans]
+    keys, values = (states.index_select(2, pack.paths.to(states.device)).split(lengths, 2) for states in (key, value))
+    queries = query.split([last - first for _, first, last in blocks], 2)
+    outputs = [
+        attend(module, asking, keys[path][:, :, :last], values[path][:, :, :last], mask.to(query.device), **kwargs)[0]
+        for asking, (path, _, last), mask in zip(queries, blocks, masks.masks, strict=True)
+    ]
+    return torch.cat(outputs, 1), None
+
+
+AttentionInterface.register(ATTENTION, _attend)
+AttentionMaskInterface.register(ATTENTION, _make_masks)
+
+
+def follow_into_backward(model: Any) -> None:
+    """Make a layer that is given path masks use this attention, also when checkpointing runs it again later.
+
+    The hooks stay on the model, and do nothing for any other mask.
+    """
+    for layer in model.modules():
+        if isinstance(layer, GradientCheckpointingLayer) and _enter not in layer._forward_pre_hooks.values():
+            layer.register_forward_pre_hook(_enter, with_kwargs=True)
+            layer.register_forward_hook(_leave, with_kwargs=True, always_call=True)
+
+
+def _enter(layer: Any, args: Any, kwargs: Any) -> None:
+    for masks in (*args, *kwargs.values()):
+        if isinstance(masks, _PathMasks):
+            layer._attention_before = masks.config, masks.config._attn_implementation
+            masks.config._attn_implementation = ATTENTION
+
+
+def _leave(layer: Any, *_: Any) -> None:
+    if before := vars(layer).pop("_attention_before", None):
+        before[0]._attn_implementation = before[1]
