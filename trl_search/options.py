@@ -8,8 +8,8 @@ from trl_search.errors import InputError
 
 
 def option(default: Any, help: str, **argparse_kwargs: Any) -> Any:
-    """A dataclass field that `TrlParser` turns into a flag."""
-    return field(default=default, metadata={"help": help, **argparse_kwargs})
+    """A keyword-only dataclass field that `TrlParser` turns into a flag."""
+    return field(default=default, kw_only=True, metadata={"help": help, **argparse_kwargs})
 
 
 def require_range(config: object, *names: str, low: float, high: float = float("inf")) -> None:

@@ -46,8 +46,8 @@ def find_statement(solution: str) -> Statement | None:
     """The last marked answer or, with no mark, the whole visible text. `None` if the solution is unfinished."""
     if (text := visible_text(solution)) is None:
         return None
-    if "<" in text and (tags := _TAG.findall(text)):
-        inner = find_statement(tags[-1])
+    if "<" in text and (tags := [(*tag.span(), tag[1]) for tag in _TAG.finditer(text)]):
+        inner = find_statement(_final_boxes(text, tags))
         return inner and Statement(inner.text.strip(), marked=True)
     if (boxes := _boxes(text)) is None:
         return None

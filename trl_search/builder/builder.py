@@ -1,3 +1,4 @@
+import logging
 from contextlib import ExitStack, closing
 from typing import Any
 
@@ -21,7 +22,10 @@ from trl_search.engines.factory import make_engine
 from trl_search.engines.model import ModelSource
 from trl_search.errors import InputError
 from trl_search.problems.reader import ProblemReader
+from trl_search.publish.hub import open_repository
 from trl_search.search.steps import StepSplitter, split_steps
+
+logger = logging.getLogger(__name__)
 
 
 class SearchDatasetBuilder:
@@ -81,6 +85,8 @@ class SearchDatasetBuilder:
         team, record = join_team(), Record(config.output_dir)
         # The cheapest checks come first, and all of them before the weights are loaded.
         reader = ProblemReader(problems, config, reference_check(self.reward_func)) if team.is_main else None
+        if config.push_to_hub and team.is_main:
+            open_repository(config.hub_dataset_id or record.run_folder.resolve().name, config.hub_public)
         sampler = Sampler(self.source, config, self.step_splitter)
         engine = self._engine or make_engine(self.source)
 
@@ -99,6 +105,8 @@ class SearchDatasetBuilder:
         if not run.stats["rollouts"]:
             first = run.skipped(limit=1)[0]
             raise InputError(f"No problem could be searched. Row {first['row']}: {first['reason']}.")
+        if config.push_to_hub and team.is_main:
+            logger.warning("Pushed to %s", run.push_to_hub(public=config.hub_public))
         return run
 
     def _prepare(self, record: Record, reader: ProblemReader, sampler: Sampler, config: RunConfig) -> int:

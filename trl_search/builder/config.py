@@ -1,6 +1,6 @@
 """The options of each kind of run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 from trl_search.errors import InputError
@@ -47,8 +47,13 @@ class RunConfig(RolloutConfig):
     exported: ClassVar[tuple[str, ...]] = ()
     """The options that `export` can change."""
 
-    output_dir: str = option(None, "The run's folder. Running again with the same folder resumes.")
+    output_dir: str = field(
+        default="", metadata={"help": "The run's folder. Running again with the same folder resumes."}
+    )
     max_total_tokens: int | None = option(None, "Generate at most this many tokens in the whole run.")
+    push_to_hub: bool = option(False, "Upload the datasets and the card at the end. Access is checked at the start.")
+    hub_dataset_id: str | None = option(None, "Repository to push to. By default the folder's name, under your own.")
+    hub_public: bool = option(False, "Create a public repository, or allow pushing to one.")
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -16,7 +16,9 @@ from trl_search.builder.selection import Selection
 from trl_search.builder.stats import Stats
 from trl_search.builder.tables import Tables
 from trl_search.builder.training_data import TrainingData
-from trl_search.publish.card import dataset_card
+from trl_search.publish.card import CHART, dataset_card
+from trl_search.publish.charts import difficulty_chart
+from trl_search.publish.report import Report
 
 KINDS: dict[str, tuple[type[RunConfig], type[Tables]]] = {
     "build": (SearchConfig, TrainingData),
@@ -34,7 +36,7 @@ def make_tables(record: Record, settings: Settings) -> Tables:
 
 
 def export(record: Record, settings: Settings) -> None:
-    folder, stats = record.run_folder, Stats()
+    folder, stats, report = record.run_folder, Stats(), Report(settings)
     tables, strategy = make_tables(record, settings), search_config(settings).make_strategy()
     writers = {
         (name, split): SplitWriter(folder, name, split, Features(features).arrow_schema)
@@ -54,6 +56,7 @@ def export(record: Record, settings: Settings) -> None:
                 skipped.write(json.dumps({"row": problem.row, "reason": problem.skipped}).encode() + b"\n")
             else:
                 stats.add_problem(tree, finished)
+                report.add(problem, tree)
             split = "test" if int(problem.id or "f" * 17, 16) < test_below else "train"
             for name, row in tables.rows(problem, tree):
                 writers[name, split].add(row)
@@ -64,6 +67,8 @@ def export(record: Record, settings: Settings) -> None:
     rows = {name: writers[name, "train"].rows + writers[name, "test"].rows for name in tables.features}
     summary = stats.as_dict() | tables.stats() | {"rows": rows}
     write_text(folder / "stats.json", json.dumps(summary, indent=2) + "\n")
+    write_text(folder / "report.html", report.html(summary))
+    write_text(folder / CHART, difficulty_chart(summary))
     write_text(folder / "README.md", dataset_card(settings, summary, files, tables.features))
     write_text(record.folder / "files.json", json.dumps(files, indent=2) + "\n")
     remove_stale(folder, {file for writer in writers.values() for file in writer.files})

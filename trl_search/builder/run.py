@@ -1,8 +1,11 @@
 import json
+import logging
 import os
 from dataclasses import replace
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from datasets import Dataset, Features
 
 from trl_search.answers.grader import RewardFunc, function_name
 from trl_search.builder.export import export, make_tables, search_config
@@ -12,9 +15,10 @@ from trl_search.builder.rewards import reference_check, resolve_reward
 from trl_search.builder.summary import summarize
 from trl_search.errors import InputError
 from trl_search.problems.reader import ProblemReader
+from trl_search.publish.card import CHART, dataset_card
+from trl_search.publish.hub import open_repository, upload
 
-if TYPE_CHECKING:
-    from datasets import Dataset
+logger = logging.getLogger(__name__)
 
 
 class SearchRun:
@@ -50,10 +54,8 @@ class SearchRun:
         with (self.path / "skipped.jsonl").open(encoding="utf-8") as lines:
             return [json.loads(line) for line in islice(lines, limit)]
 
-    def load(self, config: str, split: str = "train") -> "Dataset":
+    def load(self, config: str, split: str = "train") -> Dataset:
         """A config with no rows is an empty dataset with the usual columns."""
-        from datasets import Dataset, Features
-
         if files := self.files.get(config, {}).get(split):
             return Dataset.from_parquet([str(self.path / file) for file in files])
         features = make_tables(self.record, self.record.read_settings()).features
@@ -100,6 +102,24 @@ class SearchRun:
             problems = stored if problems is None else ProblemReader(problems, config, reference_check(reward))
             export(self.record, regrade_log(self.record, settings, config, reward, problems))
         return self
+
+    def push_to_hub(self, repo_id: str | None = None, *, public: bool = False, token: str | None = None) -> str:
+        """Upload the card, its chart and the Parquet files, and nothing else. Returns the repository's address.
+
+        A new repository is private, and a public one is refused, unless `public` is set. `repo_id` is by default the
+        one that the run was configured with, or else the folder's name.
+        """
+        with self.record.locked():
+            settings, files, stats = self.record.read_settings(), self.files, self.stats
+            repo_id = repo_id or settings.options["hub_dataset_id"] or self.path.resolve().name
+            repo_id = open_repository(repo_id, public, token)
+            columns = make_tables(self.record, settings).features
+            for name in files:
+                logger.warning("Uploading `%s`: %d rows of %s.", name, stats["rows"][name], ", ".join(columns[name]))
+            paths = [path for splits in files.values() for split in splits.values() for path in split]
+            return upload(
+                repo_id, self.path, [*paths, CHART], dataset_card(settings, stats, files, columns, repo_id), token
+            )
 
     def __str__(self) -> str:
         return summarize(self.path, self.record.read_settings(), self.stats, self.skipped(limit=3))

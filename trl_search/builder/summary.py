@@ -17,7 +17,7 @@ def summarize(folder: Path, settings: Settings, stats: dict[str, Any], skipped: 
     lines = [
         *_results(stats),
         f"That took {stats['rollouts']:,} rollouts, {stats['generated_tokens']:,} tokens and {stats['seconds']:,.0f} s.",
-        f"Wrote {folder}: {', '.join(f'{count:,} {name}' for name, count in stats['rows'].items())} rows.",
+        f"Wrote {folder}: {', '.join(f'{count:,} {name}' for name, count in stats['rows'].items())} rows, and report.html.",
         *_warnings(settings, stats),
     ]
     if skipped:

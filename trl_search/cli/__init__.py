@@ -15,6 +15,8 @@ COMMANDS = {
     "adastar": ("train", "Train a model on its own right solutions"),
     "dpo": ("train", "Train with Branch-DPO"),
     "export": ("runs", "Write a run's datasets again, with other caps or verdicts"),
+    "report": ("runs", "Write a run's HTML report"),
+    "push": ("runs", "Upload a run to the Hub"),
 }
 
 

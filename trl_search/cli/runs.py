@@ -12,15 +12,23 @@ from trl_search.options import option
 if TYPE_CHECKING:
     from trl_search.builder.run import SearchRun
 
-ExportArguments = make_dataclass(
-    "ExportArguments",
-    {
-        each.name: (each.name, each.type | None, field(default=None, metadata=each.metadata))  # type: ignore[operator]
-        for config in (SearchConfig, DifficultyConfig)
-        for each in fields(config)
-        if each.name in config.exported
-    }.values(),
+
+def _borrow(name: str, config_types: Sequence[type], names: Sequence[str]) -> type:
+    """Some options of the configs, with their help text, as a dataclass in which each is `None` unless given."""
+    borrowed: dict[str, Any] = {each.name: each for config in config_types for each in fields(config)}
+    return make_dataclass(
+        name,
+        [
+            (key, borrowed[key].type | None, field(default=None, metadata=borrowed[key].metadata))
+            for key in dict.fromkeys(names)
+        ],
+    )
+
+
+ExportArguments = _borrow(
+    "ExportArguments", [SearchConfig, DifficultyConfig], SearchConfig.exported + DifficultyConfig.exported
 )
+PushArguments = _borrow("PushArguments", [SearchConfig], ["hub_dataset_id", "hub_public"])
 
 
 @dataclass
@@ -45,6 +53,16 @@ def run_export(argv: Sequence[str]) -> None:
         raise InputError("Options about rewards and references take effect only with `--regrade`.")
     changes = {name: value for name, value in vars(options).items() if value is not None}
     print(run.export(**changes) if changes or not grading.regrade else run)
+
+
+def run_report(argv: Sequence[str]) -> None:
+    (run,) = _open("report", argv)
+    print(f"Wrote {run.export().path / 'report.html'}")
+
+
+def run_push(argv: Sequence[str]) -> None:
+    run, hub = _open("push", argv, PushArguments)
+    print(f"Pushed to {run.push_to_hub(hub.hub_dataset_id, public=bool(hub.hub_public))}")
 
 
 def _open(command: str, argv: Sequence[str], *dataclass_types: type) -> tuple["SearchRun", *tuple[Any, ...]]:

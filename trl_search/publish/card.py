@@ -9,8 +9,11 @@ import jinja2
 import yaml
 
 from trl_search.builder.record import Settings
+from trl_search.publish.citations import PAPERS
 from trl_search.publish.commands import training_commands
 
+CHART = "difficulty.svg"
+_PAPERS = {"fastmcts": PAPERS["fastmcts"], "mcts": PAPERS["difficulty"]}
 _LOCAL_OPTIONS = ("output_dir", "few_shot_examples", "exclude", "push_to_hub", "hub_dataset_id", "hub_public")
 
 
@@ -49,6 +52,8 @@ def dataset_card(
         columns={name: list(columns[name]) for name in files},
         recipe={name: value for name, value in recipe.items() if value is not None},
         repo_id=repo_id,
+        chart=CHART,
+        paper=_PAPERS.get(options.get("strategy") or options.get("method", "")),
         commands=[shlex.join(command) for command in training_commands(settings.public_model, repo_id, stats)],
     )
 

@@ -163,7 +163,7 @@ class AdaSTaRTrainer(CardMixin, SFTTrainer):
             state.queue.update(state.iteration, harvest.win_rates, self.curriculum)
         random.Random(rollout_seed(args.seed, state.rounds)).shuffle(harvest.examples)
         state.examples, state.cursor, state.last_step = harvest.examples, 0, self.state.global_step + steps
-        state.success_rate, state.metrics = len(harvest.examples) / harvest.rollouts, harvest.metrics()
+        state.metrics = harvest.metrics()
         state.trained_tokens_before = state.trained_tokens
         if self.is_world_process_zero():
             self._rows.save(state.examples, state.iteration, self._examples_folder)
@@ -182,7 +182,7 @@ class AdaSTaRTrainer(CardMixin, SFTTrainer):
         with self._loop(strategy, replace(self._rollouts, seed=rollout_seed(args.seed, state.rounds))) as loop:
             while len(total.examples) < needed and len(total.win_rates) < len(order):
                 quota = (needed - len(total.examples)) / args.world_size
-                own = collect(loop, self.problems, share, quota, room, state.success_rate)
+                own = collect(loop, self.problems, share, quota, room)
                 share = share[len(own.win_rates) :]
                 for harvest in gather_object([own]):
                     total.add(harvest)

@@ -25,6 +25,7 @@ _NOT_APPLICABLE = {
 class AdaSTaRConfig(SFTConfig, RolloutConfig):
     """The options of [`~trl.SFTConfig`], those of problems and sampling that `build` has, and the method's own."""
 
+    seed: int = option(42, "Seeds training, the queue and every rollout.")
     top_p: float = option(0.9, "Sample from the likeliest tokens that add up to this probability.")
     sampler: str = option(
         "adastar",

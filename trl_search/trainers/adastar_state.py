@@ -30,7 +30,6 @@ class AdaSTaRState:
     examples: list[Example] = field(default_factory=list)
     cursor: int = 0
     """Examples trained on in this iteration, by all processes."""
-    success_rate: float = 0.5
     metrics: dict[str, float] = field(default_factory=dict)
     """Of this iteration's sampling."""
     trained_tokens_before: int = 0

@@ -1,5 +1,6 @@
 """One process's sampling for an AdaSTaR iteration: try problems in order until there are enough examples."""
 
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -9,6 +10,9 @@ from trl_search.problems.problem import Problem
 from trl_search.search.retry import Retry
 from trl_search.search.tree import Verdict
 from trl_search.trainers.problem_set import ProblemSet
+
+SPARE = 0.04
+"""Examples to start beyond the need. Without any, the last few would be sampled one after another."""
 
 
 @dataclass
@@ -62,10 +66,8 @@ class Harvest:
         )
 
 
-def collect(
-    loop: SearchLoop, problems: ProblemSet, order: Iterable[int], needed: float, room: float, success_rate: float
-) -> Harvest:
-    """`room` is the most tokens that an example may have, and `success_rate` a first guess at that of a try."""
+def collect(loop: SearchLoop, problems: ProblemSet, order: Iterable[int], needed: float, room: float) -> Harvest:
+    """`room` is the most tokens that an example may have."""
     strategy = loop.strategy
     assert isinstance(strategy, Retry)
     started: dict[str, int] = {}
@@ -79,10 +81,11 @@ def collect(
             yield problem
 
     def may_start() -> bool:
-        """Only while the problems in flight are not expected to give the rest."""
+        """Only while the problems in flight, with some luck, would not give much more than the rest."""
         failed = sum(len(search.tree.rollouts) for search in loop.open)
-        rate = (kept + 8 * success_rate) / (tries + failed + 8)
-        return kept + sum(strategy.expected_examples(search.tree, rate) for search in loop.open) < needed
+        rate = (kept + 8) / (tries + failed + 8)  # Hopeful at first: starting too few can be mended later.
+        expected = sum(strategy.expected_examples(search.tree, rate) for search in loop.open)
+        return kept < needed and kept + expected + math.sqrt(expected * (1 - rate)) < needed * (1 + SPARE)
 
     with closing(loop.run(start(), may_start)) as searches:
         for search in searches:

@@ -10,9 +10,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from transformers import AttentionInterface, AttentionMaskInterface
+from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel
 from transformers.masking_utils import ALL_MASK_ATTENTION_FUNCTIONS
-from transformers.modeling_layers import GradientCheckpointingLayer
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
 from trl_search.trainers.pack import Pack
@@ -73,12 +72,13 @@ AttentionMaskInterface.register(ATTENTION, _make_masks)
 
 
 def follow_into_backward(model: Any) -> None:
-    """Make a layer that is given path masks use this attention, also when checkpointing runs it again later.
+    """Make a module that is given path masks use this attention, also when checkpointing runs it again later.
 
     The hooks stay on the model, and do nothing for any other mask.
     """
     for layer in model.modules():
-        if isinstance(layer, GradientCheckpointingLayer) and _enter not in layer._forward_pre_hooks.values():
+        looks_up_attention = "config" in vars(layer) and not isinstance(layer, PreTrainedModel)
+        if looks_up_attention and _enter not in layer._forward_pre_hooks.values():
             layer.register_forward_pre_hook(_enter, with_kwargs=True)
             layer.register_forward_hook(_leave, with_kwargs=True, always_call=True)
 

@@ -1,0 +1,11 @@
+# DeepSpeed shards the optimizer and the gradients.
+compute_environment: LOCAL_MACHINE
+distributed_type: DEEPSPEED
+num_machines: 1
+num_processes: 8
+mixed_precision: bf16
+deepspeed_config:
+  zero_stage: 2
+  deepspeed_multinode_launcher: standard
+  offload_optimizer_device: none
+  offload_param_device: none

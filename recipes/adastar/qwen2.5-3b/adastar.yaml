@@ -1,0 +1,22 @@
+# trl-search adastar, at the paper's settings: a batch of 8 on one GPU. 1,034 steps are ten iterations.
+# The paper also shows a few worked examples; add yours with --few_shot_examples.
+model_name_or_path: Qwen/Qwen2.5-3B
+dataset_name: openai/gsm8k
+dataset_config: main
+rationalize: false
+output_dir: runs/adastar-qwen2.5-3b
+initial_steps: 40
+step_growth: 1.2
+num_tries: 2
+temperature: 1.0
+top_p: 0.9
+max_completion_length: 512
+max_steps: 1034
+learning_rate: 1.0e-5
+lr_scheduler_type: constant_with_warmup
+warmup_steps: 100
+per_device_train_batch_size: 8
+gradient_accumulation_steps: 1
+eval_strategy: steps
+eval_steps: 500
+use_vllm: true

@@ -1,0 +1,19 @@
+# dpo.yaml with LoRA, sized for one 24 GB GPU. Adapters want about ten times the learning rate.
+model_name_or_path: runs/fastmcts-qwen2.5-7b/sft
+dataset_name: runs/fastmcts-qwen2.5-7b/data
+dataset_config: dpo
+output_dir: runs/fastmcts-qwen2.5-7b/dpo
+beta: 0.4
+group_by_problem: true
+num_train_epochs: 3
+learning_rate: 1.0e-5
+lr_scheduler_type: cosine
+warmup_steps: 0.1
+per_device_train_batch_size: 2
+gradient_accumulation_steps: 8
+max_length: 4096
+use_peft: true
+lora_r: 16
+lora_alpha: 32
+lora_target_modules: ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
+dtype: bfloat16

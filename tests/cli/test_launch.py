@@ -1,0 +1,175 @@
+"""Two real processes under `accelerate launch`, with the recipes' own accelerate configs."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from peft import AutoPeftModelForCausalLM
+from transformers import AutoModelForCausalLM
+
+from tests import tiny
+from tests.fakes import builder, problems
+from trl_search import SearchConfig, SearchRun
+from trl_search.cli import main
+
+pytestmark = pytest.mark.launch
+ENVIRONMENT = {
+    "DS_ACCELERATOR": "cpu",
+    "CUDA_VISIBLE_DEVICES": "",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+}
+
+
+def only_rank_zero_succeeds(completions, **columns):
+    return tiny.coin_reward(completions) if os.environ.get("RANK", "0") == "0" else [0.0]
+
+
+def rank_one_dies(completions, **columns):
+    if os.environ.get("RANK") == "1" and "DIE" in os.environ:
+        os._exit(9)
+    return tiny.coin_reward(completions)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def launch(config, *words, **environment):
+    command = [
+        "accelerate",
+        "launch",
+        "--config_file",
+        f"recipes/accelerate_configs/{config}.yaml",
+        "--num_processes",
+        2,
+    ]
+    command += ["--mixed_precision", "no", "--main_process_port", free_port(), "-m", "trl_search", *words]
+    return subprocess.run(
+        list(map(str, command)),
+        env=os.environ | ENVIRONMENT | environment,
+        text=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        timeout=600,
+    )
+
+
+def succeeded(result):
+    assert result.returncode == 0, result.stdout[-6000:]
+    return result.stdout
+
+
+def search_flags(model_dir, folder, count):
+    (folder / "problems.jsonl").write_text("\n".join(map(json.dumps, problems(count))))
+    flags = ["--model_name_or_path", model_dir, "--dataset_name", folder / "problems.jsonl", "--dtype", "float32"]
+    return [*flags, "--max_completion_length", 60, "--reward_func", "tests.cli.test_launch.rank_one_dies"]
+
+
+def test_a_build_survives_a_dead_rank_and_a_change_in_the_number_of_processes(model_dir, tmp_path):
+    flags = ["build", *search_flags(model_dir, tmp_path, 3), "--no_stop_early"]
+    assert launch("ddp", *flags, "--output_dir", tmp_path / "two", "--max_rollouts", 5, DIE="1").returncode != 0
+    output = succeeded(launch("ddp", *flags, "--output_dir", tmp_path / "two", "--max_rollouts", 5))
+    assert output.count("Solved 3 of 3") == 1 and len(list((tmp_path / "two").glob("record/*/rollouts-*"))) == 2
+    for name in ("two", "one"):
+        main([*map(str, flags), "--output_dir", str(tmp_path / name), "--max_rollouts", "9"])
+    assert SearchRun(tmp_path / "two").rollouts.to_list() == SearchRun(tmp_path / "one").rollouts.to_list()
+
+
+@pytest.mark.parametrize("command", ["filter", "eval"])
+def test_a_rank_with_no_problem_waits_for_the_other(command, model_dir, tmp_path):
+    succeeded(launch("ddp", command, *search_flags(model_dir, tmp_path, 1), "--output_dir", tmp_path / "run"))
+    assert SearchRun(tmp_path / "run").stats["problems"] == 1
+
+
+def test_the_slurm_script_joins_two_nodes(model_dir, tmp_path):
+    """Slurm's two commands are stand-ins that run both nodes on this machine."""
+    stand_ins = {
+        "scontrol": "echo 127.0.0.1; echo 127.0.0.1",
+        "srun": 'shift; SLURM_NODEID=1 "$@" & SLURM_NODEID=0 "$@" && wait $!',
+    }
+    for name, body in stand_ins.items():
+        (tmp_path / name).write_text(f"#!/bin/bash\n{body}\n")
+        (tmp_path / name).chmod(0o755)
+    slurm = {
+        "SLURM_JOB_NODELIST": "a,b",
+        "SLURM_JOB_NUM_NODES": "2",
+        "SLURM_GPUS_PER_NODE": "1",
+        "SLURM_JOB_ID": str(free_port()),
+    }
+    command = [
+        "bash",
+        "recipes/slurm/launch.sbatch",
+        "ddp",
+        "eval",
+        *search_flags(model_dir, tmp_path, 3),
+        "--output_dir",
+        tmp_path / "a run",
+    ]
+    environment = os.environ | ENVIRONMENT | slurm | {"PATH": f"{tmp_path}:{ENVIRONMENT['PATH']}"}
+    subprocess.run(list(map(str, command)), env=environment, check=True, timeout=300)
+    assert (
+        SearchRun(tmp_path / "a run").stats["problems"] == 3
+        and len(list((tmp_path / "a run").glob("record/*/rollouts-*"))) == 2
+    )
+
+
+@pytest.mark.parametrize("command", ["adastar", "dpo"])
+@pytest.mark.parametrize(
+    ("config", "lora"), [("ddp", False), ("zero2", False), ("zero2", True), ("zero3", False), ("zero3", True)]
+)
+def test_trainers_save_resume_and_reload(command, config, lora, model_dir, tmp_path):
+    flags = ["--model_name_or_path", model_dir, "--output_dir", tmp_path / "out", "--resume_from_checkpoint", "latest"]
+    flags += [
+        "--bf16",
+        "false",
+        "--ddp_backend",
+        "gloo",
+        "--report_to",
+        "none",
+        "--save_steps",
+        "1",
+        "--max_steps",
+        "3",
+        "--logging_steps",
+        "1",
+        "--learning_rate",
+        "1e-2",
+        "--per_device_train_batch_size",
+        "2",
+    ]
+    flags += ["--use_cpu"] * (config == "ddp") + ["--use_peft"] * lora
+    if command == "adastar":
+        flags += [
+            *search_flags(model_dir, tmp_path, 15)[2:4],
+            "--eval_dataset_name",
+            tmp_path / "problems.jsonl",
+            "--initial_steps",
+            2,
+            "--max_completion_length",
+            40,
+        ]
+        flags += ["--reward_func", "tests.cli.test_launch.only_rank_zero_succeeds"]
+    else:
+        builder(model_dir).build(problems(3), SearchConfig(tmp_path / "data"))
+        flags += ["--dataset_name", tmp_path / "data", "--dataset_config", "dpo", "--group_by_problem"]
+
+    def train():
+        assert "without shared-prefix packing" not in succeeded(launch(config, command, *flags))
+        return (AutoPeftModelForCausalLM if lora else AutoModelForCausalLM).from_pretrained(tmp_path / "out")
+
+    whole = train()
+    for step in (2, 3):  # As a kill in the middle of saving would leave them.
+        (tmp_path / "out" / f"checkpoint-{step}" / "trainer_state.json").unlink()
+    first = (tmp_path / "out" / "checkpoint-1" / "trainer_state.json").stat().st_mtime
+    torch.testing.assert_close(train().state_dict(), whole.state_dict())
+    assert (tmp_path / "out" / "checkpoint-1" / "trainer_state.json").stat().st_mtime == first
+    ids = torch.tensor([[20, 30, 40]])
+    assert not torch.allclose(whole(ids).logits, AutoModelForCausalLM.from_pretrained(model_dir)(ids).logits)

@@ -1,0 +1,186 @@
+"""Real vLLM, in this process and as a server. Nothing here skips: without vLLM these fail."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+from datasets import Dataset
+from peft import LoraConfig, get_peft_model
+from transformers import AutoModelForCausalLM
+
+from benchmarks.serving import vllm_server
+from tests import tiny
+from tests.fakes import problems
+from trl_search import EngineConfig, EvalConfig, JudgeReward, SearchConfig, SearchDatasetBuilder, SearchRun
+
+pytestmark = pytest.mark.vllm
+SHAPE = {"hidden_size": 128, "num_attention_heads": 2, "num_key_value_heads": 2}
+IN_PROCESS = {
+    "use_vllm": True,
+    "vllm_enforce_eager": True,
+    "vllm_max_model_length": 256,
+    "max_batch_size": 16,
+    "dtype": "float32",
+}
+SERVER = ["--enforce-eager", "--max-model-len", "256", "--max-num-seqs", "16", "--dtype", "float32"]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def environment():
+    with pytest.MonkeyPatch.context() as patch:
+        settings = {
+            "VLLM_CPU_KVCACHE_SPACE": "1",
+            "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+            "VLLM_HOST_IP": "127.0.0.1",
+            "GLOO_SOCKET_IFNAME": "lo",
+        }
+        for name, value in settings.items():
+            patch.setenv(name, value)
+        yield
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    """Its generation config asks for settings that no engine may use."""
+    built = tiny.model(brief=True, initializer_range=0.1, **SHAPE)
+    built.generation_config.update(do_sample=True, top_k=1, repetition_penalty=5.0)
+    return tiny.save(tmp_path_factory.mktemp("model"), built, tiny.tokenizer())
+
+
+@pytest.fixture(scope="module")
+def server(model):
+    lora = ["--enable-lora", "--max-loras", "2"]
+    with vllm_server(model, *SERVER, *lora, VLLM_SERVER_DEV_MODE="1", VLLM_ALLOW_RUNTIME_LORA_UPDATING="1") as url:
+        yield url
+
+
+def greedy(model, folder, rows=None, **engine):
+    builder = SearchDatasetBuilder(model, EngineConfig(**{"dtype": "float32"} | engine))
+    run = builder.evaluate(rows or problems(4), EvalConfig(folder, max_completion_length=12))
+    return run.rollouts.select_columns(["text", "finish_reason", "generated_tokens"]).to_list(), run.stats[
+        "prompt_tokens"
+    ]
+
+
+@pytest.mark.parametrize("mode", ["colocate", "server"])
+def test_a_tree_search_samples_with_our_settings_and_seeds(mode, model, tmp_path, request):
+    engine = IN_PROCESS if mode == "colocate" else {"vllm_server_base_url": request.getfixturevalue("server")}
+    builder = SearchDatasetBuilder(
+        model, EngineConfig(**engine), reward_func=tiny.coin_reward, step_splitter=lambda text: [text[:6], text[6:]]
+    )
+    run = builder.build(problems(3), SearchConfig(tmp_path, max_rollouts=9, stop_early=False))
+    assert run.stats["rollouts"] == 27 and len(set(run.rollouts["text"])) > 20 and any(run.dpo["prefix"])
+    assert "<|im_end|>" not in "".join(run.rollouts["text"])
+
+
+def test_a_server_gives_the_default_engines_greedy_output(model, server, tmp_path):
+    assert greedy(model, tmp_path / "a", vllm_server_base_url=server) == greedy(model, tmp_path / "b")
+
+
+def test_an_adapter_gives_the_default_engines_greedy_output(model, tmp_path):
+    torch.manual_seed(0)
+    get_peft_model(
+        AutoModelForCausalLM.from_pretrained(model), LoraConfig(init_lora_weights=False, lora_alpha=64)
+    ).save_pretrained(tmp_path / "lora")
+    assert (
+        greedy(tmp_path / "lora", tmp_path / "a", **IN_PROCESS)
+        == greedy(tmp_path / "lora", tmp_path / "b")
+        != greedy(model, tmp_path / "c")
+    )
+
+
+def test_its_chat_endpoint_serves_as_a_chat_only_api_and_as_a_judge(model, server, tmp_path):
+    engine = EngineConfig(chat_api_base_url=f"{server}/v1")
+    judge = JudgeReward(model, engine, prompt="{reference}", max_completion_length=20)
+    run = SearchDatasetBuilder(model, engine, reward_func=judge).evaluate(
+        problems(4), EvalConfig(tmp_path, max_completion_length=100)
+    )
+    judge.close()
+    assert (
+        run.stats["rollouts"]
+        == 4
+        == run.stats["ungraded"] + run.stats["truncated"] + list(run.rollouts["correct"]).count(False)
+    )
+    assert run.stats["prompt_tokens"] == greedy(model, tmp_path / "b")[1]
+
+
+@pytest.mark.parametrize("mode", ["colocate", "server"])
+def test_images_give_the_default_engines_greedy_output(mode, tmp_path):
+    vlm = tiny.save(tmp_path / "vlm", *tiny.vision_model(initializer_range=0.1, **SHAPE))
+    red, blue = tiny.picture("red"), tiny.picture("blue")
+    rows = Dataset.from_list(
+        [{"question": "Find x", "answer": 1, "images": images} for images in ([red], [blue], [red, blue], [])]
+    )
+    expected = greedy(vlm, tmp_path / "a", rows)
+    assert expected[0][0] != expected[0][1]
+    if mode == "colocate":
+        assert greedy(vlm, tmp_path / "b", rows, **IN_PROCESS) == expected
+    else:
+        with vllm_server(vlm, *SERVER, "--enable-scale-out") as url:
+            assert greedy(vlm, tmp_path / "b", rows, vllm_server_base_url=url) == expected
+
+
+def keep_and_accept(completions, **columns):
+    """A reward that writes down what it is shown."""
+    with open(os.environ["SHOWN"], "a") as shown:
+        print(json.dumps([columns["question"][0], completions[0][0]["content"]]), file=shown)
+    return [1.0]
+
+
+@pytest.mark.parametrize("mode", ["colocate", "server"])
+def test_adastar_samples_from_the_trained_weights(mode, model, tmp_path, request):
+    """In a process of its own, because a colocated vLLM takes over torch's process group."""
+    (tmp_path / "problems.jsonl").write_text("\n".join(map(json.dumps, problems(4))))
+    flags = [
+        "--model_name_or_path",
+        model,
+        "--dataset_name",
+        tmp_path / "problems.jsonl",
+        "--eval_dataset_name",
+        tmp_path / "problems.jsonl",
+        "--output_dir",
+        tmp_path / "out",
+    ]
+    flags += [
+        "--use_cpu",
+        "--bf16",
+        "false",
+        "--report_to",
+        "none",
+        "--max_steps",
+        "2",
+        "--initial_steps",
+        "1",
+        "--learning_rate",
+        "3e-3",
+        "--max_completion_length",
+        "100",
+        "--use_vllm",
+    ]
+    flags += [
+        "--reward_func",
+        "tests.engines.test_vllm.keep_and_accept",
+        "--vllm_max_model_length",
+        256,
+        "--max_batch_size",
+        16,
+    ]
+    if mode == "server":
+        flags += ["--use_peft", "--vllm_server_base_url", request.getfixturevalue("server")]
+    environment = os.environ | {"SHOWN": str(tmp_path / "shown.jsonl"), "TORCH_COMPILE_DISABLE": "1"}
+    subprocess.run(
+        [sys.executable, "-m", "trl_search", "adastar", *map(str, flags)], env=environment, check=True, timeout=600
+    )
+
+    def finished(name, folder):
+        SearchDatasetBuilder(name, EngineConfig(dtype="float32")).evaluate(
+            problems(4), EvalConfig(tmp_path / folder, max_completion_length=100)
+        )
+        return [row["text"] for row in SearchRun(tmp_path / folder).rollouts if row["finish_reason"] == "stop"]
+
+    trained = finished(tmp_path / "out", "trained")
+    last = [json.loads(line)[1] for line in (tmp_path / "shown.jsonl").read_text().splitlines()][-len(trained) :]
+    assert sorted(last) == sorted(trained) != sorted(finished(model, "untrained"))
