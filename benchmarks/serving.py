@@ -9,6 +9,8 @@ import time
 from contextlib import contextmanager, suppress
 from urllib.request import urlopen
 
+import torch
+
 
 @contextmanager
 def vllm_server(model, *flags, **environment):
@@ -17,6 +19,7 @@ def vllm_server(model, *flags, **environment):
         port = probe.getsockname()[1]
     command = [sys.executable, "-m", "vllm.entrypoints.openai.api_server", "--model", str(model), *flags]
     command += ["--host", "127.0.0.1", "--port", str(port), "--disable-uvicorn-access-log"]
+    command += ["--no-enable-chunked-prefill"] * (not torch.cuda.is_available())  # See `VLLMEngine.start`.
     server = subprocess.Popen(command, env=os.environ | environment, start_new_session=True)
     url = f"http://127.0.0.1:{port}"
     try:

@@ -3,6 +3,8 @@
 import time
 from urllib.request import urlopen
 
+import torch
+
 from benchmarks.recorded import recorded_search, search_arguments
 from benchmarks.serving import vllm_server
 from trl_search import EngineConfig
@@ -16,7 +18,13 @@ CONTEXT = 1024
 def in_process(args):
     from vllm import LLM, SamplingParams
 
-    llm = LLM(args.model, max_model_len=CONTEXT, max_num_seqs=256, enforce_eager=args.eager)
+    llm = LLM(
+        args.model,
+        max_model_len=CONTEXT,
+        max_num_seqs=256,
+        enforce_eager=args.eager,
+        enable_chunked_prefill=torch.cuda.is_available(),
+    )
     llm.generate(["Warm up."] * 32, SamplingParams(max_tokens=16), use_tqdm=False)
     requests, search = recorded_search(VLLMEngine(ModelSource(args.model, EngineConfig()), llm), args)
 

@@ -168,6 +168,7 @@ def test_adastar_samples_from_the_trained_weights(mode, model, tmp_path, request
         "--max_batch_size",
         16,
     ]
+    flags += ["--stop_strings", *"aeiou"]
     if mode == "server":
         flags += ["--use_peft", "--vllm_server_base_url", request.getfixturevalue("server")]
     environment = os.environ | {"SHOWN": str(tmp_path / "shown.jsonl"), "TORCH_COMPILE_DISABLE": "1"}
@@ -177,7 +178,7 @@ def test_adastar_samples_from_the_trained_weights(mode, model, tmp_path, request
 
     def finished(name, folder):
         SearchDatasetBuilder(name, EngineConfig(dtype="float32")).evaluate(
-            problems(4), EvalConfig(tmp_path / folder, max_completion_length=100)
+            problems(4), EvalConfig(tmp_path / folder, max_completion_length=100, stop_strings=list("aeiou"))
         )
         return [row["text"] for row in SearchRun(tmp_path / folder).rollouts if row["finish_reason"] == "stop"]
 

@@ -91,6 +91,7 @@ class SearchLoop:
                     return
                 self._submit_held()
         finally:
+            self._started = False
             self.engine.close()
 
     def _has_room(self) -> bool:

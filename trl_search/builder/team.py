@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from datetime import timedelta
 from functools import cache
+from typing import Any
 
 from trl_search.errors import RunError
 
@@ -35,14 +36,19 @@ class Team:
         import torch
 
         tensor = torch.tensor(counts)
-        try:
-            self._group.allreduce([tensor]).wait()
-        except RuntimeError as error:
-            raise RunError("Another process of this job has died. Run the same command again to resume.") from error
+        _finish(self._group.allreduce([tensor]))
         return tensor.tolist()
 
     def wait(self) -> None:
-        self.total([0])
+        if self.size > 1:
+            _finish(self._group.barrier())
+
+
+def _finish(collective: Any) -> None:
+    try:
+        collective.wait()
+    except RuntimeError as error:
+        raise RunError("Another process of this job has died. Run the same command again to resume.") from error
 
 
 @cache

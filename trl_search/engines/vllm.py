@@ -56,11 +56,15 @@ class VLLMEngine(SteppedEngine):
         from trl.generation.vllm_generation import round_lora_rank
         from vllm import LLM
         from vllm.lora.request import LoRARequest
+        from vllm.platforms import current_platform
 
-        source, config, lora = self.source, self.source.engine, {}
+        source, config = self.source, self.source.engine
+        options: dict[str, Any] = {}
+        if current_platform.is_cpu():  # There vLLM crashes when it splits the prefill of a request that has a seed.
+            options["enable_chunked_prefill"] = False
         if adapter := source.adapter:
             rank = round_lora_rank(max([adapter.r, *adapter.rank_pattern.values()]))
-            lora = {"enable_lora": True, "max_lora_rank": rank}
+            options |= {"enable_lora": True, "max_lora_rank": rank}
             local = Path(source.name).is_dir()
             folder = source.name if local else snapshot_download(source.name, revision=config.model_revision)
             self._lora = LoRARequest("adapter", 1, folder)
@@ -77,7 +81,7 @@ class VLLMEngine(SteppedEngine):
             enforce_eager=config.vllm_enforce_eager,
             generation_config="vllm",
             mm_processor_kwargs=config.processor_kwargs,
-            **lora,
+            **options,
         )
 
     def add(self, key: int, request: Request) -> None:

@@ -31,6 +31,10 @@ class LiveEngine:
         self.source = ModelSource(
             trainer.model, EngineConfig(max_batch_size=args.max_batch_size), trainer.processing_class
         )
+        for module in trainer.model.modules():
+            # On a CPU, sampling would make bitsandbytes repack its weights for good, into a form with no gradients.
+            if hasattr(module, "support_avx512bf16_for_cpu"):
+                module.support_avx512bf16_for_cpu = False
         self._vllm = None
         if args.use_vllm:
             require_vllm()

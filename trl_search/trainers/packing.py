@@ -104,21 +104,18 @@ def _trial_obstacle(model: Any, wrapped: Any) -> str | None:
     ids[1, :6], ids[3, :14] = ids[0, :6], ids[1, :14]
     ids = ids.to(next(model.parameters()).device)
     inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids), "labels": ids, "fused_lm_head": True}
-    training = model.training
-    model.eval()
-    try:
-        with torch.no_grad():
-            expected = wrapped(**inputs).log_probs.float()
-            try:
-                with packed(model, Pack.of(ids, torch.ones_like(ids), ids)):
-                    actual = wrapped(**inputs).log_probs.float()
-            except Exception as error:  # An unknown architecture can fail in any way.
-                return f"a trial failed ({error!r})"
-    finally:
-        model.train(training)
+    with torch.no_grad():
+        expected = wrapped(**inputs).log_probs.float()
+        try:
+            with packed(model, Pack.of(ids, torch.ones_like(ids), ids)):
+                actual = wrapped(**inputs).log_probs.float()
+        except Exception as error:  # An unknown architecture can fail in any way.
+            return f"a trial failed ({error!r})"
     exact = model.dtype == torch.float32 and not torch.is_autocast_enabled(ids.device.type)
-    error = (actual - expected).abs().mean() / expected.std()
-    return None if error < (1e-3 if exact else 0.05) else "a trial gave other log-probabilities than a padded batch"
+    difference = (actual - expected).abs().mean() / expected.std()
+    return (
+        None if difference < (1e-3 if exact else 0.05) else "a trial gave other log-probabilities than a padded batch"
+    )
 
 
 def _causal_lm(model: Any) -> Any:
