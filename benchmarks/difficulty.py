@@ -95,7 +95,8 @@ def main():
         stats = SearchDatasetBuilder(model).filter(args.problems, config).stats
         ours = time.perf_counter() - started
     print(
-        f"trl-search: {60 * args.max_problems / ours:.2f} problems/min, {stats['generated_tokens']:,} tokens, {stats['selected']} selected",
+        f"trl-search: {60 * args.max_problems / ours:.2f} problems/min, {stats['generated_tokens']:,} tokens, "
+        f"{stats['selected']} selected",
         flush=True,
     )
 
@@ -105,10 +106,12 @@ def main():
     solved = getattr(baselines, args.against)(problems)
     theirs = time.perf_counter() - started
     print(
-        f"{args.against}: {60 * len(problems) / theirs:.2f} problems/min, {baselines.tokens:,} tokens, {solved.count(False)} unsolved"
+        f"{args.against}: {60 * len(problems) / theirs:.2f} problems/min, {baselines.tokens:,} tokens, "
+        f"{solved.count(False)} unsolved"
     )
     print(
-        f"Ratios: {theirs / ours:.1f}x the problems a minute, {baselines.tokens / stats['generated_tokens']:.1f}x fewer tokens"
+        f"Ratios: {theirs / ours:.1f}x the problems a minute, "
+        f"{baselines.tokens / stats['generated_tokens']:.1f}x fewer tokens"
     )
 
 

@@ -38,9 +38,7 @@ def main():
         for name, model in (("before", args.model), ("after", trainer.model.to(torch.bfloat16))):
             options = EvalConfig(f"{folder}/{name}", num_samples=2, temperature=0.8, max_completion_length=512)
             stats = SearchDatasetBuilder(model).evaluate(questions, options).stats
-            print(
-                f"{name}: {stats['rollouts'] - stats['truncated']} of {stats['rollouts']} answers end within 512 tokens"
-            )
+            print(f"{name}: {stats['rollouts'] - stats['truncated']} of {stats['rollouts']} answers end in time")
 
 
 if __name__ == "__main__":

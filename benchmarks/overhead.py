@@ -91,8 +91,9 @@ def main():
         stats = builder.build(problems(), config).stats
         seconds = time.perf_counter() - started
     print(
-        f"{args.problems:,} problems, {stats['rollouts']:,} rollouts of {stats['generated_tokens'] // stats['rollouts']} "
-        f"tokens in {seconds:.1f} s: {stats['rollouts'] / seconds:,.0f} rollouts/s from reading to export, "
+        f"{args.problems:,} problems, {stats['rollouts']:,} rollouts of "
+        f"{stats['generated_tokens'] // stats['rollouts']} tokens in {seconds:.1f} s: "
+        f"{stats['rollouts'] / seconds:,.0f} rollouts/s from reading to export, "
         f"{stats['rollouts'] / stats['seconds']:,.0f} while searching; "
         f"peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MiB"
     )

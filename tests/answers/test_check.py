@@ -50,6 +50,7 @@ RIGHT = [
     (r"The answer is $2\sqrt{5}$ units.", r"\sqrt{20}"),
     ("The answer is √2.", r"\sqrt{2}"),
     (r"\boxed 7", "7"),
+    ("The answer is 2:30 PM.", "2:30 pm"),
     (r"\boxed{8}. This answer is correct because 3 + 5 is 8 and 3 is odd.", "8"),
     ("The correct option is B, because A is a gas.", "B"),
     ("Answer: (c)", "C"),
@@ -84,6 +85,8 @@ WRONG = [
     (r"\boxed{\pm 3}", "3"),
     (r"\boxed{x = 4 \text{ or } x = 7}", "7"),
     (r"\boxed{3:4}", "4"),
+    (r"\boxed{1:15}", "2:30"),
+    (r"\boxed{2018}", "2020-01-01"),
     ("The answer is 5 million.", "5"),
     ("The answer is 5 squared.", "5"),
     ("The answer is negative 5.", "5"),
@@ -240,4 +243,5 @@ def test_threads_and_forked_processes_give_the_same_verdicts():
 def test_the_reward_reads_trls_formats():
     turn = [{"role": "assistant", "content": [{"type": "text", "text": r"\boxed{4}"}]}]
     assert answer_reward(completions=[turn], prompts=[[{"role": "user", "content": "?"}]], solution=["4"]) == [1.0]
+    assert answer_reward(["Answer: B"], answer=["B"], options=["A: this, B: that"]) == [1.0]
     assert answer_reward([r"Maybe \boxed{16}. Wait"], prompts=["Q<think>\n"], answer=["16"]) == [0.0]

@@ -1,11 +1,12 @@
 import datetime
 
 import pytest
-from datasets import ClassLabel, Dataset, load_dataset
+from datasets import ClassLabel, Dataset, Image, load_dataset
 from trl import GRPOConfig, GRPOTrainer
 
+from tests import tiny
 from tests.fakes import ScriptedEngine, builder, problems, solver
-from trl_search import DifficultyConfig, EvalConfig, SearchConfig, answer_reward
+from trl_search import DifficultyConfig, EvalConfig, SearchConfig, SearchDatasetBuilder, answer_reward
 from trl_search.builder.evaluation import pass_at, wilson_interval
 from trl_search.errors import BadProblem, InputError
 
@@ -146,3 +147,22 @@ def test_the_estimators():
     assert pass_at(2, right=1, samples=4) == 0.5
     assert wilson_interval(0.5, 100) == pytest.approx((0.4038, 0.5962), abs=1e-4)
     assert wilson_interval(0, 10) == pytest.approx((0, 0.2775), abs=1e-4)
+
+
+def test_a_base_models_selection_is_not_wrapped_a_second_time(model_dir, tmp_path):
+    search = builder(model_dir, ScriptedEngine(lambda *_: " It is 9.", tiny.tokenizer(None)))
+    hard = search.filter(problems(1), DifficultyConfig(tmp_path / "hard", system_prompt="Be exact.")).selected
+    assert (
+        search.build(hard, SearchConfig(tmp_path / "data", max_rollouts=1)).rollouts[0]["prompt"] == hard[0]["prompt"]
+    )
+
+
+def test_images_that_a_dataset_only_points_to_are_kept_and_their_folder_is_not(vlm_dir, tmp_path):
+    tiny.picture("red").save(tmp_path / "red.png")
+    rows = Dataset.from_list([{"question": "Find x", "answer": 1, "image": str(tmp_path / "red.png")}]).cast_column(
+        "image", Image()
+    )
+    run = SearchDatasetBuilder(vlm_dir).filter(rows, DifficultyConfig(tmp_path / "run", threshold=0))
+    (tmp_path / "red.png").unlink()
+    assert run.export().scored[0]["image"].getpixel((0, 0)) == (255, 0, 0)
+    assert str(tmp_path) not in str(run.scored.data.to_pylist())

@@ -20,7 +20,8 @@ ATTACK = '</div><script>document.title="hacked"</script><img src=x onerror="docu
 def dom(path, tmp_path):
     if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not installed.")
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync --dump-dom"
+    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
+    flags += " --disable-component-update --disable-sync --dump-dom"
     command = [
         chromium,
         *flags.split(),
@@ -44,6 +45,8 @@ def test_it_shows_a_sample_of_trees_and_pairs_and_text_stays_text(model_dir, tmp
     page = dom(run.path / "report.html", tmp_path)
     assert page.count('<details class="problem') == 3 and "A random sample of 3 problems" in page
     assert page.count('<div class="pair">') == 15 and page.count("<svg") == 2 and "--hue:135" in page
+    axes = re.findall(r"<text[^>]*>([^<]*)</text>", page.split("<svg")[2])
+    assert axes[4:6] == [f"{run.stats['generated_tokens'] / 1000:.3g}k", str(run.stats["distinct_correct"])]
     assert "<script" not in page and "<img" not in page and "&lt;script&gt;" in page and "&lt;b&gt;So" in page
     assert not re.search(r"(src|href)=\"(?!data:)", page)
 

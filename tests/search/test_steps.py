@@ -17,7 +17,7 @@ def test_paragraphs_are_steps_and_a_lead_in_stays_with_its_formula():
 
 
 def test_one_paragraph_is_cut_at_sentences():
-    text = "Yesterday in the market Mr. Lee paid 3.50 for tea. Then he paid twice as much for cake. So he spent 10.50 in all."
+    text = "At the market Mr. Lee paid 3.50 for tea. Then he paid twice as much for cake. So he spent 10.50 in all."
     assert [step.split()[-1] for step in split_steps(text)] == ["tea.", "cake.", "all."]
 
 

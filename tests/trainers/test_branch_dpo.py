@@ -15,7 +15,8 @@ from trl_search.errors import InputError
 from trl_search.trainers import pack, packed_attention
 from trl_search.trainers.pack import Pack
 
-LOSSES = "sigmoid hinge ipo exo_pair nca_pair robust bco_pair sppo_hard aot aot_unpaired apo_zero apo_down discopop sft sigmoid_norm udpo"
+LOSSES = "sigmoid hinge ipo exo_pair nca_pair robust bco_pair sppo_hard aot aot_unpaired"
+LOSSES += " apo_zero apo_down discopop sft sigmoid_norm udpo"
 QUIET = {
     "use_cpu": True,
     "bf16": False,

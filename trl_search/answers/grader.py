@@ -52,7 +52,7 @@ class Grader:
 
     def submit(self, row: dict[str, Any]) -> Future[Any]:
         """Call the function on a batch of one. Read the future with `reward`."""
-        batch = {name: [value] for name, value in row.items()}
+        batch: dict[str, Any] = {name: [value] for name, value in row.items()}
         batch |= {"trainer_state": None, "log_extra": _ignore, "log_metric": _ignore}
         if self._loop:
             return self._loop.submit(self._await(batch))

@@ -17,6 +17,7 @@ MAX_ANSWER_LENGTH = 1000
 MAX_WORDS = 8
 YES = {"yes", "true", "是", "是的", "对", "对的", "正确"}
 NO = {"no", "false", "否", "不是", "不对", "错", "错误", "不正确"}
+_CLOCK_OR_DATE = re.compile(r"\d\d?:[0-5]\d(:\d\d)?( ?[AaPp]\.?[Mm])?|\d{4}-\d\d-\d\d|\d+/\d+/\d+")
 _PLACEHOLDERS = {
     "proof",
     "notfound",
@@ -81,6 +82,8 @@ def _read(text: str) -> Reference:
         return Reference(bare, (letter[1] or letter[2] or letter[3]).upper(), "choice")
     if (word := normal.lower()) in YES | NO:
         return Reference(bare, "yes" if word in YES else "no", "yes_no")
+    if _CLOCK_OR_DATE.fullmatch(normal):  # As arithmetic, 2:30 would equal 1:15.
+        return Reference(bare, normal, "words")
     if len(normal) <= MAX_ANSWER_LENGTH and (read_quantity(normal) or not is_prose(normal)):
         return Reference(bare, normal, "math")
 

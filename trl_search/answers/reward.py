@@ -23,7 +23,7 @@ def answer_reward(
         opening = THINK if isinstance(prompt, str) and prompt.rstrip().endswith(THINK) else ""
         options = columns.get("choices") or columns.get("options")
         try:
-            choices = read_choices(options[index]).texts if options else []
+            choices = read_choices(options[index]).texts if options and not isinstance(options[index], str) else []
             right = check_answer(opening + last_text(completion), answer, question=last_text(prompt), choices=choices)
             rewards.append(float(right))
         except BadProblem:

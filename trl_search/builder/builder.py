@@ -102,7 +102,7 @@ class SearchDatasetBuilder:
         team.wait()
 
         run = SearchRun(config.output_dir)
-        if not run.stats["rollouts"]:
+        if not run.stats["rollouts"] and not run.stats["unfinished"]:
             first = run.skipped(limit=1)[0]
             raise InputError(f"No problem could be searched. Row {first['row']}: {first['reason']}.")
         if config.push_to_hub and team.is_main:
@@ -126,7 +126,7 @@ class SearchDatasetBuilder:
     def _search(
         self, team: Team, record: Record, count: int, engine: Engine, sampler: Sampler, config: RunConfig
     ) -> None:
-        settings = record.read_settings()
+        settings, strategy = record.read_settings(), config.make_strategy()
         folder = record.log_folder(settings)
         with closing(LogReader(folder)) as earlier:
             budget = Budget(typical_length=config.max_completion_length)
@@ -134,12 +134,12 @@ class SearchDatasetBuilder:
                 budget.left = (config.max_total_tokens - earlier.generated_tokens()) // team.size
             team.wait()
             with (
-                Progress(team, count) as progress,
+                Progress(team, count, strategy.max_rollouts) as progress,
                 closing(LogWriter(folder, team.rank)) as log,
                 closing(Grader(self.reward_func, config.reward_workers)) as grader,
             ):
                 journal = RunJournal(earlier, log, progress, grader, team.size)
-                loop = SearchLoop(engine, sampler, grader, config.make_strategy(), journal, budget)
+                loop = SearchLoop(engine, sampler, grader, strategy, journal, budget)
                 share = record.problems(settings).share(team.rank, team.size)
                 with closing(loop.run(problem for problem in share if not problem.skipped)) as searches:
                     for search in searches:

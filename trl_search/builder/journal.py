@@ -20,7 +20,8 @@ class RunJournal(Journal):
         self._earlier, self._log, self._progress, self._grader = earlier, log, progress, grader
         self._processes = processes
         self._verdicts: Counter[Verdict] = Counter()
-        self._sampled_for: set[str] = set()
+        self._open: Counter[str] = Counter()
+        self._solved: set[str] = set()
         self._last = time.monotonic()
 
     def stored(self, problem: Problem) -> dict[int, Rollout]:
@@ -34,7 +35,9 @@ class RunJournal(Journal):
         now = time.monotonic()
         self._log.add_rollout(problem.id, rollout, (now - self._last) / self._processes)
         self._last = now
-        self._sampled_for.add(problem.id)
+        self._count(problem.id, rollout.verdict is Verdict.RIGHT)
+        self._open[problem.id] += 1
+        self._progress.counts.open_rollouts += 1
         self._progress.counts.tokens += new_tokens
         if self._progress.error:
             raise self._progress.error
@@ -46,10 +49,17 @@ class RunJournal(Journal):
         counts, problem_id = self._progress.counts, search.problem.id
         if search.failure:
             self._log.add_failure(problem_id, search.failure)
+        self._count(problem_id, search.tree.root.wins > 0)
         counts.problems += 1
-        counts.solved += search.tree.root.wins > 0
-        counts.replayed += problem_id not in self._sampled_for
-        self._sampled_for.discard(problem_id)
+        counts.replayed += problem_id not in self._open
+        counts.open_rollouts -= self._open.pop(problem_id, 0)
+        self._solved.discard(problem_id)
+
+    def _count(self, problem_id: str, solved: bool) -> None:
+        self._progress.counts.tried += problem_id not in self._open
+        if solved and problem_id not in self._solved:
+            self._solved.add(problem_id)
+            self._progress.counts.solved += 1
 
     def _stop_if_futile(self, limit: int) -> None:
         truncated, ungraded = self._verdicts[Verdict.TRUNCATED], self._verdicts[Verdict.UNGRADED]

@@ -112,9 +112,9 @@ def _apply(history: History, entry: dict[str, Any]) -> None:
         history.failure = entry["failure"]
         return
     history.seconds += entry.pop("seconds")
-    rollout = Rollout(
-        **entry | {"steps": [Step(*step) for step in entry["steps"]], "verdict": Verdict(entry["verdict"])}
-    )
+    entry["steps"] = [Step(*step) for step in entry["steps"]]
+    entry["verdict"] = Verdict(entry["verdict"])
+    rollout = Rollout(**entry)
     # A rollout that was cut off, and then continued under a higher limit, is logged again in full.
     earlier = history.rollouts.get(rollout.number)
     if earlier is None or earlier.length_limit <= rollout.length_limit:

@@ -16,9 +16,13 @@ INTERVAL = 0.5
 @dataclass
 class Counts:
     problems: int = 0
-    solved: int = 0
+    """Finished."""
     replayed: int = 0
-    """Problems that an earlier run had finished, which say nothing of the time left."""
+    """Finished by an earlier run, which says nothing of the time left."""
+    open_rollouts: int = 0
+    """Of unfinished problems."""
+    tried: int = 0
+    solved: int = 0
     tokens: int = 0
     finished_processes: int = 0
     failed_processes: int = 0
@@ -27,16 +31,16 @@ class Counts:
 class Progress:
     """Update `counts` at will. Leaving the context waits until every process has left its own."""
 
-    def __init__(self, team: Team, total: int):
+    def __init__(self, team: Team, total: int, max_rollouts: int):
+        self._total, self._max_rollouts = total, max_rollouts
         self.counts = Counts()
         self.since = time.monotonic()
         self.error: RunError | None = None
         """Set when another process has failed."""
         self._team, self._leaving = team, threading.Event()
-        layout = "{percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} problems{postfix}"
-        self._bar = tqdm(
-            total=total, bar_format=layout, dynamic_ncols=True, **({} if team.is_main else {"disable": True})
-        )
+        layout = "{percentage:3.0f}%|{bar}| {desc}"
+        hidden: dict[str, Any] = {} if team.is_main else {"disable": True}
+        self._bar = tqdm(total=total, bar_format=layout, dynamic_ncols=True, **hidden)
         self._thread = threading.Thread(target=self._follow, daemon=True)
 
     def __enter__(self) -> Self:
@@ -66,8 +70,13 @@ class Progress:
                 return
 
     def _show(self, counts: Counts) -> None:
-        seconds, searched = max(time.monotonic() - self.since, 1e-9), counts.problems - counts.replayed
-        left = tqdm.format_interval(seconds / searched * (self._bar.total - counts.problems)) if searched else "?"
-        solved = f"{counts.solved / counts.problems:.0%}" if counts.problems else "none"
-        self._bar.n = counts.problems
-        self._bar.set_postfix_str(f"{solved} solved, {counts.tokens / seconds:,.0f} tokens/s, {left} left")
+        seconds = max(time.monotonic() - self.since, 1e-9)
+        # Hundreds of trees grow at once, so the half-grown ones count for their part.
+        done = min(self._total, counts.problems + counts.open_rollouts / self._max_rollouts)
+        searched = done - counts.replayed
+        left = tqdm.format_interval(seconds / searched * (self._total - done)) if searched > 0 else "?"
+        self._bar.n = done
+        self._bar.set_description_str(
+            f"{counts.problems:,}/{self._total:,} problems, {counts.solved / max(1, counts.tried):.0%} solved, "
+            f"{counts.tokens / seconds:,.0f} tokens/s, {left} left"
+        )

@@ -141,13 +141,13 @@ class Record:
                 new = index.execute("SELECT row, answer FROM problems WHERE id = ?", [old.id]).fetchone()
                 if new is None:
                     raise InputError(
-                        f"{self.run_folder} holds rollouts for row {old.row} ({old.text[:60]!r}), which has changed or "
-                        "is no longer among the problems. Restore it, or use another `output_dir`."
+                        f"{self.run_folder} holds rollouts for row {old.row} ({old.text[:60]!r}), which has changed "
+                        "or is no longer among the problems. Restore it, or use another `output_dir`."
                     )
                 if same_answers and new[1] != old.bare_answer:
                     raise InputError(
-                        f"The reference of row {new[0]} was {old.bare_answer!r} and is now {new[1]!r}. Judge the stored "
-                        f"rollouts again first: trl-search export {self.run_folder} --regrade --dataset_name ..."
+                        f"The reference of row {new[0]} was {old.bare_answer!r} and is now {new[1]!r}. Judge the "
+                        "stored rollouts again first, with `trl-search export RUN --regrade --dataset_name ...`."
                     )
 
     def _require_unused(self) -> None:

@@ -70,7 +70,7 @@ class SearchRun:
             allowed = search_config(settings).exported
             if refused := set(options) - set(allowed):
                 raise InputError(
-                    f"`{refused.pop()}` cannot be changed in exporting this run. These can: {', '.join(allowed) or 'none'}."
+                    f"`{refused.pop()}` cannot be changed in an export. These can: {', '.join(allowed) or 'none'}."
                 )
             settings.exported |= options
             export(self.record, settings)
@@ -96,7 +96,7 @@ class SearchRun:
                 raise InputError(f"This run was graded by {used}. Say which `reward_func` is to grade it now.")
             if answer_column and problems is None:
                 raise InputError("Another `answer_column` needs the problems too: give `dataset_name`.")
-            changes = {"answer_column": answer_column, "reward_threshold": reward_threshold}
+            changes: dict[str, Any] = {"answer_column": answer_column, "reward_threshold": reward_threshold}
             config = replace(search_config(settings), **{key: new for key, new in changes.items() if new is not None})
             stored = self.record.problems(settings)
             problems = stored if problems is None else ProblemReader(problems, config, reference_check(reward))

@@ -35,8 +35,8 @@ class Selection(Tables):
             self._strategy = self._search
             if (needed := config.threshold + 1 + (not config.keep_unsolved)) > searched.iteration_limit:
                 raise InputError(
-                    f"The search stopped after {searched.iteration_limit} iterations, too early to tell. Run the filter "
-                    f"again with `--max_iterations {max(needed, 50)}`, which goes on from there, and then export."
+                    f"The search stopped after {searched.iteration_limit} iterations, too early to tell. Run the "
+                    f"filter again with `--max_iterations {max(needed, 50)}`, which goes on from there."
                 )
         self._histogram: Counter[int] = Counter()
         self._unsolved = self._selected = 0

@@ -14,10 +14,11 @@ MANY = 0.15
 
 
 def summarize(folder: Path, settings: Settings, stats: dict[str, Any], skipped: list[dict[str, Any]]) -> str:
+    rows = ", ".join(f"{count:,} {name}" for name, count in stats["rows"].items())
     lines = [
         *_results(stats),
-        f"That took {stats['rollouts']:,} rollouts, {stats['generated_tokens']:,} tokens and {stats['seconds']:,.0f} s.",
-        f"Wrote {folder}: {', '.join(f'{count:,} {name}' for name, count in stats['rows'].items())} rows, and report.html.",
+        "That took {rollouts:,} rollouts, {generated_tokens:,} tokens and {seconds:,.0f} s.".format(**stats),
+        f"Wrote {folder}: {rows} rows, and report.html.",
         *_warnings(settings, stats),
     ]
     if skipped:
@@ -52,14 +53,14 @@ def _warnings(settings: Settings, stats: dict[str, Any]) -> list[str]:
     warnings = []
     if stats["problems"] and not stats["solved"]:
         warnings.append(
-            "Nothing was solved. Read some `rollouts` to see whether the references and the answers' format are right; "
+            "Nothing was solved. Read some `rollouts` to see whether the references are right, "
             "then try more rollouts, few-shot examples, easier problems or a stronger model."
         )
     if stats["truncated"] > MANY * stats["rollouts"]:
         warnings.append(
-            f"{stats['truncated'] / stats['rollouts']:.0%} of the rollouts were cut off. Raise `max_completion_length` "
-            f"from {settings.options['max_completion_length']} and run again to let them finish, or lower "
-            "`temperature` in a new run if they ramble."
+            f"{stats['truncated'] / stats['rollouts']:.0%} of the rollouts were cut off. Raise "
+            f"`max_completion_length` from {settings.options['max_completion_length']} and run again to let them "
+            "finish, or lower `temperature` in a new run if they ramble."
         )
     if stats["ungraded"]:
         warnings.append(

@@ -23,7 +23,7 @@ class Team:
             store, _, _ = next(distributed.rendezvous("env://", self.rank, self.size))
             attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", 0)
             store = distributed.PrefixStore(f"trl-search-{attempt}", store)
-            self._group = distributed.ProcessGroupGloo(store, self.rank, self.size, FOREVER)
+            self._group: Any = distributed.ProcessGroupGloo(store, self.rank, self.size, FOREVER)
 
     @property
     def is_main(self) -> bool:

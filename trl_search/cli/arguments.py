@@ -1,5 +1,6 @@
 """Options that several commands share, and their parsing."""
 
+import atexit
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -53,7 +54,9 @@ class RewardArguments:
             engine = EngineConfig(**as_dict(self, "judge_engine") or {})
         except TypeError as error:
             raise InputError(f"`judge_engine` takes the options of `EngineConfig`: {error}.") from error
-        return JudgeReward(self.judge_model, engine, votes=self.judge_votes)
+        judge = JudgeReward(self.judge_model, engine, votes=self.judge_votes)
+        atexit.register(judge.close)
+        return judge
 
 
 def make_parser(command: str, *dataclass_types: type) -> Any:

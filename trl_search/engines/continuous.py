@@ -69,7 +69,8 @@ class ContinuousBatch:
 
     def _admit(self) -> None:
         prefilling = [row.identity() for row, shelf in self._running.items() if len(row.ids) - shelf.length > 1]
-        tokens, postponed = PREFILL_TOKENS * len(prefilling), []
+        tokens = PREFILL_TOKENS * len(prefilling)
+        postponed: list[Row] = []
         while self.waiting and len(self._running) + len(postponed) < self.max_rows and tokens < PREFILL_TOKENS:
             # One spare page a row, or the row just admitted would be sent back a few tokens later.
             wanted = self._pages_needed() + pages_for(len(self.waiting[0].ids)) + len(self._running)

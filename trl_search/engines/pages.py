@@ -154,9 +154,11 @@ class _Pass:
             return output
         output = output.new_empty(len(query), *output.shape[1:]).index_copy_(0, self.last, output)
         for (span, pages), mask in zip(self.prefills, masks[1:], strict=True):
-            past = (store[pages].transpose(0, 1).flatten(1, 2)[None].to(value.dtype) for store in (keys, values))
+            past_keys, past_values = (
+                store[pages].transpose(0, 1).flatten(1, 2)[None].to(value.dtype) for store in (keys, values)
+            )
             asking = query[span].transpose(0, 1)[None].to(value.dtype)
-            attended = scaled_dot_product_attention(asking, *past, mask, scale=scale, enable_gqa=True)
+            attended = scaled_dot_product_attention(asking, past_keys, past_values, mask, scale=scale, enable_gqa=True)
             output[span] = attended[0].transpose(0, 1)
         return output
 

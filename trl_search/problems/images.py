@@ -4,6 +4,7 @@ import base64
 import io
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,16 @@ def read_images(cell: Any, folder: Path) -> list[bytes]:
     """The files behind a cell: paths, bytes, PIL images or `datasets`' dictionaries, singly or in a list."""
     items = cell if isinstance(cell, list | tuple) else [cell]
     return [_read(item, folder) for item in items if item is not None and item != ""]
+
+
+def embed_images(cell: Any) -> Any:
+    """An undecoded cell of `datasets` with its files inside, so that it can leave this machine and names no folder."""
+    if not isinstance(cell, dict):
+        return cell and list(map(embed_images, cell))
+    file = cell["bytes"]
+    with suppress(BadProblem):
+        file = _read(cell, Path())
+    return {"bytes": file, "path": cell["path"] and Path(cell["path"]).name}
 
 
 def _read(item: Any, folder: Path) -> bytes:

@@ -1,5 +1,6 @@
 """Conversations, whose contents are text or lists of text and image parts."""
 
+import re
 from typing import Any
 
 Messages = list[dict[str, Any]]
@@ -34,6 +35,15 @@ def plain_text(messages: Messages) -> str:
     labels = {"user": "Problem: ", "assistant": "Solution: "}
     turns = [labels.get(message["role"], "") + content_text(message["content"]) for message in messages]
     return "\n\n".join([*turns, "Solution:"])
+
+
+def from_plain_text(text: str) -> Messages | None:
+    """The inverse of `plain_text`, for a single question."""
+    if not (match := re.fullmatch(r"(?:(.*?)\n\n)??Problem: (.*)\n\nSolution:", text, re.DOTALL)):
+        return None
+    return [
+        {"role": role, "content": part} for role, part in zip(("system", "user"), match.groups(), strict=True) if part
+    ]
 
 
 PLAIN_STOPS = ("\nProblem:", "\nQuestion:", "\nQ:")

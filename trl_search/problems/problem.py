@@ -13,7 +13,7 @@ from trl_search.problems.choices import read_choices
 from trl_search.problems.columns import Columns, cell
 from trl_search.problems.config import ProblemConfig
 from trl_search.problems.images import place_images, read_images
-from trl_search.problems.messages import Messages, append_text, content_text, last_text
+from trl_search.problems.messages import Messages, append_text, content_text, from_plain_text, last_text
 
 MAX_LENGTH = 2_000_000
 
@@ -70,7 +70,9 @@ class Problem:
 
 def make_problem(number: int, row: dict[str, Any], columns: Columns, config: ProblemConfig, folder: Path) -> Problem:
     """Raises `BadProblem` if the row cannot be made into a prompt."""
-    messages = _conversation(columns.fill_template(row) if columns.template else cell(row, columns.problem))
+    asked = columns.fill_template(row) if columns.template else cell(row, columns.problem)
+    from_a_run = "problem_id" in row and isinstance(asked, str)
+    messages = from_a_run and from_plain_text(asked) or _conversation(asked)
     reply = messages.pop()["content"] if messages and messages[-1]["role"] == "assistant" else None
     answer = cell(row, columns.answer) if columns.answer else reply and content_text(reply)
     images = read_images(cell(row, columns.image), folder)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from trl_search.errors import BadProblem, InputError
+from trl_search.problems.images import embed_images
 
 Row = dict[str, Any] | BadProblem
 UNNAMED = "the dataset"
@@ -79,9 +80,10 @@ def _from_object(source: Any, name: str, split: str | None, usual_split: str) ->
         return Rows(source.astype(object).where(source.notna(), None).to_dict("records"), name)
     if (features := getattr(source, "features", None)) is not None:
         source = source.with_format(None)
-        for column, feature in features.items():
-            if (undecoded := _undecoded(feature)) != feature:
-                source = source.cast_column(column, undecoded)
+        images = [column for column, feature in features.items() if _undecoded(feature) != feature]
+        for column in images:
+            source = source.cast_column(column, _undecoded(features[column]))
+        source = (row | {column: embed_images(row[column]) for column in images} for row in source)
     return Rows(map(_checked, source), name, features=features)
 
 

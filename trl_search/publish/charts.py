@@ -29,7 +29,7 @@ def difficulty_chart(stats: dict[str, Any]) -> str:
     for place, (label, count) in enumerate(bars.items()):
         x, height = LEFT + (place + 0.5) * width, (BASE - TOP) * count / tallest
         marks += [
-            f'<rect x="{x - 0.4 * width:.1f}" y="{BASE - height:.1f}" width="{0.8 * width:.1f}" height="{height:.1f}" fill="{INK}"/>',
+            f'<path d="M{x:.1f} {BASE}v-{height:.1f}" stroke="{INK}" stroke-width="{0.8 * width:.1f}"/>',
             _text(x, BASE - height - 5, f"{count:,}"),
             _text(x, BASE + 16, label),
         ]

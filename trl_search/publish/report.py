@@ -41,10 +41,10 @@ class Report:
             )
 
     def html(self, stats: dict[str, Any]) -> str:
+        # As if the budget of rollouts had been raised by one at a time, for all problems together.
         numbers = range(max(self._tokens, default=0) + 1)
-        totals = (
-            accumulate((each[number] for number in numbers), initial=0) for each in (self._tokens, self._solutions)
-        )
+        tokens = accumulate(map(self._tokens.__getitem__, numbers), initial=0)
+        solutions = accumulate(map(self._solutions.__getitem__, numbers), initial=0)
         max_pairs = (self.settings.options | self.settings.exported).get("max_pairs", 0)
         sample = sorted(self._sample, key=lambda entry: entry[1].row)
         steps = sum(len(rollout.steps) for _, _, tree in sample for rollout in tree.rollouts.values())
@@ -64,7 +64,7 @@ class Report:
         return environment.from_string(files(__package__).joinpath("report.html").read_text(encoding="utf-8")).render(
             settings=self.settings,
             stats=stats,
-            charts=[difficulty_chart(stats), yield_chart(list(zip(*totals, strict=True)))],
+            charts=[difficulty_chart(stats), yield_chart(list(zip(tokens, solutions, strict=True)))],
             sample=[(problem, tree, pick_pairs(tree, max_pairs)) for _, problem, tree in sample],
         )
 

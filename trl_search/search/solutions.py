@@ -11,7 +11,7 @@ def pick_solutions(tree: Tree, limit: int) -> list[Node]:
         return tree.solutions
     paths = {leaf: leaf.path() for leaf in tree.solutions}
     uses: Counter[Node] = Counter()
-    picked = []
+    picked: list[Node] = []
     while len(picked) < limit:
         picked.append(min(paths, key=lambda leaf: sum(uses[node] for node in paths[leaf])))
         uses.update(paths.pop(picked[-1]))

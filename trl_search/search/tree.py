@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 MAX_OVERLAP = 0.6
 """A solution is distinct if at most this share of its 4-grams occurs in any one solution before it."""
@@ -87,7 +87,7 @@ class Tree:
         """Nodes with more than one child."""
         self.solutions: list[Node] = []
         """The leaves of the distinct right rollouts, in the order found."""
-        self._grams: list[set[tuple[object, ...]]] = []
+        self._grams: list[set[Any]] = []
 
     def start_of(self, rollout: Rollout) -> Node:
         return self.root if rollout.parent is None else self.leaves[rollout.parent].path()[rollout.depth - 1]
@@ -114,7 +114,7 @@ class Tree:
 
     def _keep_if_distinct(self, leaf: Node) -> None:
         tokens = leaf.ids() or _words(leaf.text())
-        grams = set(zip(tokens, tokens[1:], tokens[2:], tokens[3:], strict=False)) or {tuple(tokens)}
+        grams: set[Any] = set(zip(tokens, tokens[1:], tokens[2:], tokens[3:], strict=False)) or {tuple(tokens)}
         if all(len(grams & kept) <= MAX_OVERLAP * len(grams) for kept in self._grams):
             self.solutions.append(leaf)
             self._grams.append(grams)

@@ -216,7 +216,7 @@ class AdaSTaRTrainer(CardMixin, SFTTrainer):
             sets = self._eval_problems if eval_dataset is None else self._read_eval(eval_dataset)
         if not sets:
             raise InputError("Evaluation needs an `eval_dataset`.")
-        metrics = {}
+        metrics: dict[str, float] = {}
         for suffix, problems in sets.items():
             own = islice(problems, self.args.process_index, None, self.args.world_size)
             with self._loop(Rejection(1), replace(self._rollouts, temperature=0.0, few_shot_examples=None)) as loop:

@@ -32,8 +32,9 @@ class BranchDPOTrainer(CardMixin, DPOTrainer):
     _name = "Branch-DPO"
     _paper = PAPERS["fastmcts"]
     _card_options = ("beta", "loss_type", "max_length", "group_by_problem")
+    _signature_columns: Any
 
-    @wraps(DPOTrainer.__init__)
+    @wraps(DPOTrainer.__init__)  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any):
         self._obstacles: dict[int, str | None] = {}
         self._said: set[str] = set()
@@ -64,9 +65,9 @@ class BranchDPOTrainer(CardMixin, DPOTrainer):
         return prepared
 
     def _set_signature_columns_if_needed(self) -> None:
-        if self._signature_columns is None:  # type: ignore[has-type]
-            super()._set_signature_columns_if_needed()
-            self._signature_columns += TREE_COLUMNS if self._is_vision_dataset else ["pair_kind"]  # type: ignore[has-type]
+        super()._set_signature_columns_if_needed()
+        ours = TREE_COLUMNS if self._is_vision_dataset else ["pair_kind"]
+        self._signature_columns = list(dict.fromkeys([*self._signature_columns, *ours]))
 
     def _get_train_sampler(self, train_dataset: Any = None) -> Any:
         if not getattr(self.args, "group_by_problem", False):
@@ -156,7 +157,7 @@ def _check_pairs(dataset: Any, name: str) -> Any:
     if dataset is None:
         return None
     if not isinstance(dataset, Dataset):
-        return dataset.map(lambda row, index: check_pair(row, index, name) or {}, with_indices=True)  # type: ignore[func-returns-value]
+        return dataset.filter(check_pair, with_indices=True, fn_kwargs={"dataset_name": name})
     columns = [column for column in ("prompt", "chosen", "rejected", *TREE_COLUMNS) if column in dataset.column_names]
     identical = []
     for index, row in enumerate(dataset.select_columns(columns)):

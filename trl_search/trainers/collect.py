@@ -60,9 +60,9 @@ class Harvest:
     def why_empty(self, iterations: int) -> str:
         return (
             f"{iterations} iterations in a row kept no example. In the last, of {self.rollouts} tries at "
-            f"{len(self.win_rates)} problems, {self.truncated} were cut off by `max_completion_length`, {self.ungraded} "
-            f"were not graded, and {self.too_long} were right but longer than `max_length`. Raise those limits, check "
-            "the references, or try `few_shot_examples`, `rationalize` or easier problems."
+            f"{len(self.win_rates)} problems, {self.truncated} were cut off by `max_completion_length`, "
+            f"{self.ungraded} were not graded, and {self.too_long} were right but longer than `max_length`. Raise "
+            "those limits, check the references, or try `few_shot_examples`, `rationalize` or easier problems."
         )
 
 

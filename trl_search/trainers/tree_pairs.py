@@ -31,8 +31,8 @@ def kind_of(row: Row) -> Kind:
     return Kind.BRANCH if row.get("chosen_step") is None else Kind.STEP
 
 
-def check_pair(row: Row, index: int, dataset_name: str) -> None:
-    """Raises `InputError`, with the row's index, if a tree pair contradicts itself."""
+def check_pair(row: Row, index: int, dataset_name: str) -> bool:
+    """Raises `InputError`, with the row's index, if a tree pair contradicts itself. Otherwise true, as a filter."""
     fault = None
     steps = [row.get(f"{side}_step") for side in SIDES]
     if row.get("prefix") is None:
@@ -51,6 +51,7 @@ def check_pair(row: Row, index: int, dataset_name: str) -> None:
                 fault = f"has a `{side}` in which `{side}_step` does not follow the `prefix`"
     if fault:
         raise InputError(f"Row {index} of the {dataset_name} dataset {fault}.")
+    return True
 
 
 def split_pair(row: Row, processor: Any) -> Row:
@@ -97,9 +98,7 @@ class PairCollator:
         as_text = any(kinds) and "prompt_ids" not in rows[0]
         batch = self.collator([self._as_text(row) for row in rows] if as_text else rows)
         if as_text and (batch["input_ids"][: len(rows)] == batch["input_ids"][len(rows) :]).all(1).any():
-            raise InputError(
-                "`max_length` cuts off all that differs in a pair with images. Raise it, or set it to None."
-            )
+            raise InputError("`max_length` cuts off all that differs in a pair with images. Raise it.")
         if any(kinds):
             batch["pair_kind"] = torch.tensor(kinds)
         return batch

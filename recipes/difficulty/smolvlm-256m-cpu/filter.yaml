@@ -4,4 +4,5 @@ model_name_or_path: HuggingFaceTB/SmolVLM-256M-Instruct
 dataset_name: runs/shapes
 output_dir: runs/difficulty-smolvlm-256m-cpu/hard
 processor_kwargs: {"do_image_splitting": false}
-max_completion_length: 64
+instruction: ""  # So small a model rambles when it is asked for steps.
+max_completion_length: 32
