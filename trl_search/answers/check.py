@@ -110,6 +110,7 @@ def _letter(statement: Statement, choices: Sequence[str]) -> str | None:
     for candidate in candidates:
         if pick := _PICK.match(candidate):
             letter, rest = (pick[1] or pick[2]).upper(), candidate[pick.end() :]
+            rest = re.split(r"\b(?:because|since|while|whereas)\b|因为", rest)[0]
             another = re.search(
                 rf"(?:^|\b(?:or|and|maybe|perhaps)|[,/或者和])[ ,(]*(?!A [a-z]|I [a-z]){_LETTER}", rest
             )

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 THINK, END_THINK = "<think>", "</think>"
 
 _BOX = re.compile(r"\\(?:boxed|fbox|framebox)\s*(?:\{|(?<=\s)([^\s${}]+))")
+_EMPTY_BOX = re.compile(r"\\boxed\{\s*\}")
 _BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
 _TAG = re.compile(r"<answer>((?:(?!<answer>).)*?)</answer>", re.DOTALL | re.IGNORECASE)
 _PHRASE = re.compile(
     r"""
-      \b(?:answers?|correct\ (?:option|choice))
+      (?<!if\ the\ )(?<!whether\ the\ )\b(?:answers?|correct\ (?:option|choice))
         (?:\ (?:to|for|of)\ [^.:\n]{1,60}?)?[*_]*
         (?:,?\ (?:(?:then|therefore|thus),?\ )?(?:is|are|would\ be|will\ be|must\ be|should\ be)\b[*_]*:?|\ ?[:=：])
     | ^[#*\ ]*(?:final\ )?answer[*\ ]*$
@@ -46,6 +47,7 @@ def find_statement(solution: str) -> Statement | None:
     """The last marked answer or, with no mark, the whole visible text. `None` if the solution is unfinished."""
     if (text := visible_text(solution)) is None:
         return None
+    text = _EMPTY_BOX.sub("", text)  # Small models echo the instruction.
     if "<" in text and (tags := [(*tag.span(), tag[1]) for tag in _TAG.finditer(text)]):
         inner = find_statement(_final_boxes(text, tags))
         return inner and Statement(inner.text.strip(), marked=True)
@@ -64,7 +66,7 @@ def find_statement(solution: str) -> Statement | None:
 def sentences(text: str) -> list[str]:
     """Sentences and lines. Displayed mathematics stays whole."""
     text = _DISPLAY.sub(lambda match: " ".join(match[0].split()), text)
-    return [sentence for part in _SENTENCE_END.split(text) if (sentence := part.strip())]
+    return [sentence for part in _SENTENCE_END.split(text) if (sentence := part.strip()).strip("$.")]
 
 
 def _last_phrase(text: str) -> str | None:
@@ -73,12 +75,16 @@ def _last_phrase(text: str) -> str | None:
     for cue in reversed(list(cues)):
         line_start = text.rfind("\n", 0, cue.start()) + 1
         if match := _PHRASE.match(text, cue.start()) or _PHRASE.match(text, line_start):
-            following = [part for part in sentences(text[match.end() :]) if part.strip("*_:# ")]
-            if following:
-                # "The answer is 12. Or maybe 13." has not made up its mind.
-                hedged = len(following) > 1 and _ALTERNATIVE.match(following[1])
-                return " ".join(following[: 2 if hedged else 1]).lstrip("*_: ")
+            rest = text[match.end() :]
+            if following := [part for part in sentences(rest) if re.search(r"[\w\\]", part.strip("_"))]:
+                return " ".join(following[: 1 + _goes_on(rest, *following[:2])]).lstrip("*_: ")
     return None
+
+
+def _goes_on(text: str, first: str, second: str = "") -> bool:
+    """ "12. Or maybe 13." has not made up its mind, and a sentence of working may be followed by the real result."""
+    working = len(first.split()) > 5 and all(re.search(r"\d", sentence) for sentence in (first, second))
+    return bool(_ALTERNATIVE.match(second)) or working and second in text.lstrip().partition("\n")[0]
 
 
 def _boxes(text: str) -> list[tuple[int, int, str]] | None:
@@ -98,7 +104,7 @@ def _boxes(text: str) -> list[tuple[int, int, str]] | None:
         else:
             if following is None:
                 return None
-    return [box for box in boxes if box[2]]
+    return boxes
 
 
 def _final_boxes(text: str, boxes: list[tuple[int, int, str]]) -> str:
