@@ -8,7 +8,9 @@ import tempfile
 import time
 from concurrent.futures import Future
 
-from trl_search import SearchConfig, SearchDatasetBuilder
+from PIL import Image
+
+from trl_search import DifficultyConfig, SearchConfig, SearchDatasetBuilder
 from trl_search.engines.base import Completion, Engine
 
 ANSWERS = (12, 30, 45)
@@ -67,28 +69,34 @@ def main():
     parser.add_argument("--problems", type=int, default=1000)
     parser.add_argument("--max_rollouts", type=int, default=33)
     parser.add_argument("--paragraphs", type=int, default=6, help="In a rollout; each has about 30 tokens.")
+    parser.add_argument("--images", action="store_true", help="Give each problem an image of its own, and filter.")
+    parser.add_argument("--output_dir", help="Keep the run there.")
     args = parser.parse_args()
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
 
-    from transformers import AutoTokenizer
+    from transformers import AutoProcessor
 
     import trl_search.builder.builder  # noqa: F401  (Imports are not what is timed.)
 
-    model = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    builder = SearchDatasetBuilder(model, InstantEngine(AutoTokenizer.from_pretrained(model), args.paragraphs))
+    model = "HuggingFaceTB/SmolVLM-256M-Instruct" if args.images else "HuggingFaceTB/SmolLM2-135M-Instruct"
+    processor = AutoProcessor.from_pretrained(model, do_image_splitting=False)
+    engine = InstantEngine(getattr(processor, "tokenizer", processor), args.paragraphs)
+    builder = SearchDatasetBuilder(model, engine, processing_class=processor)
     builder.source.context_length = None
 
     def problems():
         for n in range(args.problems):
-            yield {
-                "question": f"Basket {n} holds some apples, and 7 are eaten. How many are left?",
-                "answer": ANSWERS[n % 3],
-            }
+            question = f"Basket {n} holds some apples, and 7 are eaten. How many are left?"
+            image = {"image": Image.frombytes("RGB", (200, 200), random.randbytes(120_000))} if args.images else {}
+            yield {"question": question, "answer": ANSWERS[n % 3], **image}
 
     with tempfile.TemporaryDirectory() as folder:
-        config = SearchConfig(folder, max_rollouts=args.max_rollouts, max_completion_length=70 * args.paragraphs)
+        options = {"output_dir": args.output_dir or folder, "max_completion_length": 70 * args.paragraphs}
         started = time.perf_counter()
-        stats = builder.build(problems(), config).stats
+        if args.images:
+            stats = builder.filter(problems(), DifficultyConfig(**options)).stats
+        else:
+            stats = builder.build(problems(), SearchConfig(max_rollouts=args.max_rollouts, **options)).stats
         seconds = time.perf_counter() - started
     print(
         f"{args.problems:,} problems, {stats['rollouts']:,} rollouts of "

@@ -107,6 +107,7 @@ WRONG = [
     (r"\boxed{12}. Wait, no. The answer is 13.", "12"),
     (r"It is \boxed{4}, or perhaps \boxed{7}.", "7"),
     (r"\boxed{}", "0"),
+    ("Step 4: Count what is left.", "4"),
     ("Final answer: Sara grew 18 onions in her garden. The total is 54 onions.", "18"),
     ("", "0"),
     ("<answer>4</answer> <answer>7</answer>", "7"),

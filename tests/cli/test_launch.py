@@ -42,14 +42,14 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def launch(config, *words, **environment):
+def launch(config, *words, processes=2, **environment):
     command = [
         "accelerate",
         "launch",
         "--config_file",
         f"recipes/accelerate_configs/{config}.yaml",
         "--num_processes",
-        2,
+        processes,
     ]
     command += ["--mixed_precision", "no", "--main_process_port", free_port(), "-m", "trl_search", *words]
     return subprocess.run(
@@ -87,6 +87,13 @@ def test_a_build_survives_a_dead_rank_and_a_change_in_the_number_of_processes(mo
 def test_a_rank_with_no_problem_waits_for_the_other(command, model_dir, tmp_path):
     succeeded(launch("ddp", command, *search_flags(model_dir, tmp_path, 1), "--output_dir", tmp_path / "run"))
     assert SearchRun(tmp_path / "run").stats["problems"] == 1
+
+
+@pytest.mark.parametrize("config", ["cpu", "single_gpu"])
+def test_one_process_runs_a_recipe(config, model_dir, tmp_path):
+    recipe = ["--config", "recipes/fastmcts/smollm2-360m-cpu/build.yaml", *search_flags(model_dir, tmp_path, 2)]
+    succeeded(launch(config, "build", *recipe, "--output_dir", tmp_path / "run", processes=1))
+    assert SearchRun(tmp_path / "run").stats["problems"] == 2
 
 
 def test_the_slurm_script_joins_two_nodes(model_dir, tmp_path):

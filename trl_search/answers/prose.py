@@ -16,6 +16,7 @@ _ATOM = (
     rf"|(?:{_FUNCTIONS})(?![a-zA-Z])|(?<![a-zA-Z'])(?![aAI] [a-zA-Z\d])[a-zA-Z](?![a-zA-Z']))"
 )
 _RUN = re.compile(rf"(?<![a-zA-Z]){_ATOM}(?:,? ?{_ATOM})*")
+_STEP_LABEL = re.compile(r"\b(?:step|equation|case) \(?\d+\)?(?=[:,]|$)|第 ?\d+ ?步", re.IGNORECASE)
 _SCALE = re.compile(r" ?(?:per ?cent|thousand|million|billion|trillion|[百千]?万|亿)")
 _UNIT = re.compile(r" ?(?:[a-zA-Z]+|[\u4e00-\u9fff]{1,2})")
 _DOUBT_BEFORE = re.compile(
@@ -77,6 +78,7 @@ def stated_value(sentence: str, question: str, marked: bool) -> str | None:
     Among several, the result of a calculation wins, and numbers that only repeat the question's give way. If that
     leaves more than one, a concluding sentence is taken to end in its answer, and a marked answer is undecided.
     """
+    sentence = _STEP_LABEL.sub("", sentence)
     found = expressions(sentence)
     if marked and len(found) > 1 and (reason := re.search(r"\b(?:because|since|which|as|not)\b|因为|不是", sentence)):
         found = expressions(sentence[: reason.start()]) or found

@@ -1,0 +1,31 @@
+"""What earlier releases stored must open, whole. Never regenerate these fixtures: add a folder for a new format."""
+
+import shutil
+from pathlib import Path
+
+from tests.fakes import problems
+from trl_search import SearchConfig, SearchRun, answer_reward
+from trl_search.trainers.adastar_state import AdaSTaRState
+from trl_search.trainers.problem_set import ProblemSet
+
+FORMAT_1 = Path(__file__).parent / "fixtures" / "format-1"
+
+
+def test_a_build_with_continued_rollouts_exports_and_regrades(tmp_path):
+    run = SearchRun(shutil.copytree(FORMAT_1 / "build", tmp_path / "run"))
+    for stats in (run.export().stats, run.regrade().stats):
+        assert (stats["problems"], stats["skipped"], stats["correct"], stats["generated_tokens"]) == (2, 1, 7, 1994)
+        assert stats["rows"] == {"sft": 4, "dpo": 10, "stepwise": 14, "rollouts": 14}
+    assert run.sft[0]["completion"][0]["content"].startswith("We halve keep add take move check count.\n\nWe match")
+
+
+def test_a_filter_with_images_exports(tmp_path):
+    run = SearchRun(shutil.copytree(FORMAT_1 / "filter", tmp_path / "run")).export()
+    assert list(run.scored["iterations"]) == [0, 2]
+    assert [(row["answer"], row["image"].getpixel((0, 0))) for row in run.selected] == [("7", (0, 0, 255))]
+
+
+def test_an_adastar_state_loads_for_the_same_problems():
+    state = AdaSTaRState.load(FORMAT_1, ProblemSet(problems(6), SearchConfig("unused"), answer_reward).fingerprint)
+    assert (state.iteration, state.last_step, state.cursor, len(state.examples)) == (2, 5, 2, 6)
+    assert state.queue.order.tolist() == [5, 4, 1, 0, 3, 2]
