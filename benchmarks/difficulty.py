@@ -83,6 +83,7 @@ def main():
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--max_problems", type=int, default=36)
     parser.add_argument("--max_completion_length", type=int, default=320)
+    parser.add_argument("--baseline_problems", type=int, help="Time the baseline on the first so many only.")
     args = parser.parse_args()
     source = ModelSource(args.model, EngineConfig())
     model = source.load()
@@ -101,6 +102,7 @@ def main():
     )
 
     problems = [problem for problem in ProblemReader(args.problems, config) if not problem.skipped]
+    problems = problems[: args.baseline_problems]
     baselines = Baselines(model, source.tokenizer, config)
     started = time.perf_counter()
     solved = getattr(baselines, args.against)(problems)
@@ -109,9 +111,10 @@ def main():
         f"{args.against}: {60 * len(problems) / theirs:.2f} problems/min, {baselines.tokens:,} tokens, "
         f"{solved.count(False)} unsolved"
     )
+    share = len(problems) / args.max_problems
     print(
-        f"Ratios: {theirs / ours:.1f}x the problems a minute, "
-        f"{baselines.tokens / stats['generated_tokens']:.1f}x fewer tokens"
+        f"Ratios: {theirs / share / ours:.1f}x the problems a minute, "
+        f"{baselines.tokens / share / stats['generated_tokens']:.1f}x fewer tokens"
     )
 
 
