@@ -6,8 +6,6 @@ from typing import Self
 import torch
 
 IGNORE = -100
-BLOCK = 512
-"""Queries that attend in one call. Smaller blocks skip more of the causal mask's empty half."""
 
 
 @dataclass
@@ -62,14 +60,6 @@ class Pack:
             scored_labels=(scored % vocabulary)[None].to(device),
             score_at=torch.full_like(labels, -1).masked_scatter(has_loss, inverse).to(device),
         )
-
-    def blocks(self) -> list[tuple[int, int, int]]:
-        """In the order of the nodes: a path's number, and the positions from and to which a block of queries runs."""
-        return [
-            (path, first, min(first + BLOCK, length))
-            for path, (start, length) in enumerate(self.spans)
-            for first in range(start, length, BLOCK)
-        ]
 
     def unpack_scores(self, scores: torch.Tensor) -> torch.Tensor:
         """One value a prediction becomes one a label, and zero where there is no loss."""

@@ -7,20 +7,33 @@ import sys
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel
-from transformers.masking_utils import ALL_MASK_ATTENTION_FUNCTIONS
+from transformers.masking_utils import ALL_MASK_ATTENTION_FUNCTIONS, causal_mask_function
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
 from trl_search.trainers.pack import Pack
 
 ATTENTION = "trl_search_pack"
 BACK_ENDS = ("sdpa", "eager")
+BLOCK = 512
+"""Queries that attend in one masked call. Smaller blocks skip more of the mask's empty half."""
 
 current: ContextVar[tuple[Pack, str]] = ContextVar("current")
 """The pack that a model is about to read, and the model's own back end."""
+
+
+class _Block(NamedTuple):
+    """The queries of one path from position `first` to `last`. Those before `keep` belong to an earlier path."""
+
+    path: int
+    first: int
+    keep: int
+    last: int
+    mask: torch.Tensor | None
 
 
 @dataclass
@@ -29,41 +42,48 @@ class _PathMasks:
 
     pack: Pack
     back_end: str
-    masks: list[torch.Tensor]
+    blocks: list[_Block]
     config: Any
 
 
 def _make_masks(mask_function: Callable[..., torch.Tensor], dtype: torch.dtype, config: Any, **_: Any) -> _PathMasks:
     """`mask_function` is the model's own rule for a kind of layer, so sliding windows hold."""
     pack, back_end = current.get()
-    make = ALL_MASK_ATTENTION_FUNCTIONS[back_end]
-    masks = [
-        make(
-            batch_size=1,
-            q_length=last - first,
-            q_offset=first,
-            kv_length=last,
-            mask_function=mask_function,
-            allow_is_causal_skip=False,
-            dtype=dtype,
-            device=pack.paths.device,
-        )
-        for _, first, last in pack.blocks()
-    ]
-    return _PathMasks(pack, back_end, masks, config)
+    make = partial(
+        ALL_MASK_ATTENTION_FUNCTIONS[back_end],
+        batch_size=1,
+        mask_function=mask_function,
+        allow_is_causal_skip=False,
+        dtype=dtype,
+        device=pack.paths.device,
+    )
+    blocks = []
+    for path, (start, length) in enumerate(pack.spans):
+        # SDPA is so much faster with no mask that it pays to attend again from the start, unless most is shared.
+        if back_end == "sdpa" and mask_function is causal_mask_function and start <= length / 2:
+            blocks.append(_Block(path, 0, start, length, None))
+            continue
+        for first in range(start, length, BLOCK):
+            last = min(first + BLOCK, length)
+            blocks.append(
+                _Block(path, first, first, last, make(q_length=last - first, q_offset=first, kv_length=last))
+            )
+    return _PathMasks(pack, back_end, blocks, config)
 
 
 def _attend(module: Any, query: Any, key: Any, value: Any, masks: _PathMasks, **kwargs: Any) -> tuple[Any, None]:
-    pack, blocks = masks.pack, masks.pack.blocks()
     eager = getattr(sys.modules[type(module).__module__], "eager_attention_forward", None)
     attend = ALL_ATTENTION_FUNCTIONS.get_interface(masks.back_end, eager)
-    lengths = [length for _, length in pack.spans]
-    keys, values = (states.index_select(2, pack.paths.to(states.device)).split(lengths, 2) for states in (key, value))
-    queries = query.split([last - first for _, first, last in blocks], 2)
-    outputs = [
-        attend(module, asking, keys[path][:, :, :last], values[path][:, :, :last], mask.to(query.device), **kwargs)[0]
-        for asking, (path, _, last), mask in zip(queries, blocks, masks.masks, strict=True)
-    ]
+    paths, lengths = masks.pack.paths.to(query.device), [length for _, length in masks.pack.spans]
+    queries, keys, values = (
+        states.transpose(1, 2).index_select(1, paths).transpose(1, 2).split(lengths, 2)
+        for states in (query, key, value)
+    )
+    outputs = []
+    for path, first, keep, last, mask in masks.blocks:
+        states = queries[path][:, :, first:last], keys[path][:, :, :last], values[path][:, :, :last]
+        output, _ = attend(module, *states, None if mask is None else mask.to(query.device), **kwargs)
+        outputs.append(output[:, keep - first :])
     return torch.cat(outputs, 1), None
 
 
