@@ -1,4 +1,11 @@
 import os
+import socket
+
+# The Hub's clients know only this address on loopback, which is held here and answers only while a test serves it.
+_hub = socket.socket()
+_hub.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+_hub.bind(("127.0.0.1", 0))
+os.environ["HF_ENDPOINT"] = f"http://127.0.0.1:{_hub.getsockname()[1]}"
 
 # Before any library reads them.
 os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_OFFLINE": "1", "VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1"}

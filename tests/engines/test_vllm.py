@@ -1,6 +1,5 @@
 """Real vLLM, in this process and as a server. Nothing here skips: without vLLM these fail."""
 
-import json
 import os
 import subprocess
 import sys
@@ -13,8 +12,18 @@ from transformers import AutoModelForCausalLM
 
 from benchmarks.serving import vllm_server
 from tests import tiny
-from tests.fakes import problems
-from trl_search import EngineConfig, EvalConfig, JudgeReward, SearchConfig, SearchDatasetBuilder, SearchRun
+from tests.fakes import problems, sample
+from trl_search import (
+    AdaSTaRConfig,
+    AdaSTaRTrainer,
+    EngineConfig,
+    EvalConfig,
+    JudgeReward,
+    SearchConfig,
+    SearchDatasetBuilder,
+)
+from trl_search.engines.base import Request, Sampling
+from trl_search.engines.transformers import TransformersEngine
 
 pytestmark = pytest.mark.vllm
 SHAPE = {"hidden_size": 128, "num_attention_heads": 2, "num_key_value_heads": 2}
@@ -123,65 +132,38 @@ def test_images_give_the_default_engines_greedy_output(mode, tmp_path):
             assert greedy(vlm, tmp_path / "b", rows, vllm_server_base_url=url) == expected
 
 
-def keep_and_accept(completions, **columns):
-    """A reward that writes down what it is shown."""
-    with open(os.environ["SHOWN"], "a") as shown:
-        print(json.dumps([columns["question"][0], completions[0][0]["content"]]), file=shown)
-    return [1.0]
+def train_and_compare(model, folder, server):
+    options = {
+        "use_cpu": True,
+        "bf16": False,
+        "report_to": [],
+        "max_steps": 2,
+        "initial_steps": 1,
+        "learning_rate": 1e-2,
+    }
+    options |= {"per_device_train_batch_size": 2, "max_completion_length": 100, "max_batch_size": 16}
+    config = AdaSTaRConfig(folder, use_vllm=True, vllm_max_model_length=256, vllm_server_base_url=server, **options)
+    adapter = LoraConfig(lora_alpha=64) if server else None
+    trainer = AdaSTaRTrainer(
+        model, config, train_dataset=problems(8), reward_func=lambda **_: [1.0], peft_config=adapter
+    )
+    requests = [Request([20 + n, 30, 40], 4, 0, Sampling(0, stop_ids=(2,))) for n in range(4)]
+
+    def on_vllm():
+        with trainer._live.current() as engine:
+            return sample(engine, requests)
+
+    untrained = on_vllm()
+    trainer.train()
+    assert untrained != on_vllm() == sample(TransformersEngine(trainer._live.source), requests)
+    assert trainer.adastar.iteration == 2
 
 
 @pytest.mark.parametrize("mode", ["colocate", "server"])
 def test_adastar_samples_from_the_trained_weights(mode, model, tmp_path, request):
     """In a process of its own, because a colocated vLLM takes over torch's process group."""
-    (tmp_path / "problems.jsonl").write_text("\n".join(map(json.dumps, problems(4))))
-    flags = [
-        "--model_name_or_path",
-        model,
-        "--dataset_name",
-        tmp_path / "problems.jsonl",
-        "--eval_dataset_name",
-        tmp_path / "problems.jsonl",
-        "--output_dir",
-        tmp_path / "out",
-    ]
-    flags += [
-        "--use_cpu",
-        "--bf16",
-        "false",
-        "--report_to",
-        "none",
-        "--max_steps",
-        "2",
-        "--initial_steps",
-        "1",
-        "--learning_rate",
-        "3e-3",
-        "--max_completion_length",
-        "100",
-        "--use_vllm",
-    ]
-    flags += [
-        "--reward_func",
-        "tests.engines.test_vllm.keep_and_accept",
-        "--vllm_max_model_length",
-        256,
-        "--max_batch_size",
-        16,
-    ]
-    flags += ["--stop_strings", *"aeiou"]
-    if mode == "server":
-        flags += ["--use_peft", "--vllm_server_base_url", request.getfixturevalue("server")]
-    environment = os.environ | {"SHOWN": str(tmp_path / "shown.jsonl"), "TORCH_COMPILE_DISABLE": "1"}
+    arguments = model, str(tmp_path), request.getfixturevalue("server") if mode == "server" else None
+    code = f"from tests.engines.test_vllm import train_and_compare; train_and_compare{arguments!r}"
     subprocess.run(
-        [sys.executable, "-m", "trl_search", "adastar", *map(str, flags)], env=environment, check=True, timeout=600
+        [sys.executable, "-c", code], env=os.environ | {"TORCH_COMPILE_DISABLE": "1"}, check=True, timeout=600
     )
-
-    def finished(name, folder):
-        SearchDatasetBuilder(name, EngineConfig(dtype="float32")).evaluate(
-            problems(4), EvalConfig(tmp_path / folder, max_completion_length=100, stop_strings=list("aeiou"))
-        )
-        return [row["text"] for row in SearchRun(tmp_path / folder).rollouts if row["finish_reason"] == "stop"]
-
-    trained = finished(tmp_path / "out", "trained")
-    last = [json.loads(line)[1] for line in (tmp_path / "shown.jsonl").read_text().splitlines()][-len(trained) :]
-    assert sorted(last) == sorted(trained) != sorted(finished(model, "untrained"))

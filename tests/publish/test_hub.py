@@ -3,6 +3,7 @@
 import re
 import shutil
 import time
+from urllib.parse import urlsplit
 
 import datasets
 import huggingface_hub
@@ -21,30 +22,16 @@ from trl_search.errors import InputError, RunError
 
 @pytest.fixture
 def hub(monkeypatch, tmp_path):
-    """The clients read `HF_ENDPOINT` when they are imported, so the values that they took from it are replaced."""
     stand_in, constants = Hub(), huggingface_hub.constants
-    with serve(stand_in) as url:
+    with serve(stand_in, port=urlsplit(constants.ENDPOINT).port) as url:
+        assert url == constants.ENDPOINT == datasets.config.HF_ENDPOINT
         monkeypatch.setenv("HF_TOKEN", TOKEN)
         monkeypatch.setattr(time, "sleep", lambda seconds: None)
-        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", url + "/{repo_id}/resolve/{revision}/{filename}")
-        monkeypatch.setattr(datasets.config, "HUB_DATASETS_URL", url + "/datasets/{repo_id}/resolve/{revision}/{path}")
-        for module, values in {
-            constants: {
-                "ENDPOINT": url,
-                "HF_HUB_OFFLINE": False,
-                "HF_HUB_DISABLE_XET": True,
-                "HF_HUB_CACHE": str(tmp_path / "cache"),
-            },
-            datasets.config: {
-                "HF_ENDPOINT": url,
-                "HF_HUB_OFFLINE": False,
-                "HF_UPDATE_DOWNLOAD_COUNTS": False,
-                "USE_PARQUET_EXPORT": False,
-            },
-            huggingface_hub.hf_api.api: {"endpoint": url},
-        }.items():
-            for name, value in values.items():
-                monkeypatch.setattr(module, name, value)
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", True)
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+        for name in ("HF_HUB_OFFLINE", "HF_UPDATE_DOWNLOAD_COUNTS", "USE_PARQUET_EXPORT"):
+            monkeypatch.setattr(datasets.config, name, False)
         yield stand_in
 
 

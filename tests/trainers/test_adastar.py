@@ -265,3 +265,8 @@ def test_a_dataset_without_answers_is_refused_before_the_model_loads(tmp_path):
 def test_an_option_that_cannot_apply_is_refused_by_name(option, tmp_path):
     with pytest.raises(InputError, match=next(iter(option))):
         AdaSTaRConfig(tmp_path, **QUIET, **option)
+
+
+def test_problems_that_cannot_be_sampled_are_named_as_the_cause(model_dir, tmp_path):
+    with pytest.raises(RunError, match="no problem could be sampled.*fills the model's context"):
+        trainer_for(model_dir, tmp_path, [{"question": "Why? " * 400, "answer": 1}], ScriptedEngine()).train()

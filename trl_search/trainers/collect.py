@@ -30,6 +30,8 @@ class Harvest:
 
     win_rates: dict[int, float] = field(default_factory=dict)
     examples: list[Example] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)
+    """Why problems could not be sampled."""
     too_long: int = 0
     rollouts: int = 0
     truncated: int = 0
@@ -58,6 +60,8 @@ class Harvest:
         }
 
     def why_empty(self, iterations: int) -> str:
+        if not self.rollouts:
+            return f"no problem could be sampled. Of the first, {self.failures[0]}."
         return (
             f"{iterations} iterations in a row kept no example. In the last, of {self.rollouts} tries at "
             f"{len(self.win_rates)} problems, {self.truncated} were cut off by `max_completion_length`, "
@@ -113,6 +117,7 @@ def _harvest(index: int, search: Search, room: float) -> Harvest:
     return Harvest(
         win_rates={index: len(right) / max(1, len(rollouts))},
         examples=fitting,
+        failures=[search.failure] if search.failure else [],
         too_long=len(examples) - len(fitting),
         rollouts=len(rollouts),
         truncated=sum(rollout.verdict is Verdict.TRUNCATED for rollout in rollouts),
