@@ -41,7 +41,7 @@ def pair(chosen, rejected, question="Why?", **columns):
 
 
 def ordinary():
-    texts = ["First we add them.", "First we check the result.", "So the answer is right. " * 6, "No."]
+    texts = ["First we add them.", "First we check the result.", "So the answer is right. " * 30, "No."]
     return Dataset.from_list([pair(texts[n % 4], texts[(n + 1 + n // 4) % 4], f"What is {n // 3}?") for n in range(8)])
 
 

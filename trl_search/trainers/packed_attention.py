@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import torch
+from torch.nn.functional import pad
 from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel
 from transformers.masking_utils import ALL_MASK_ATTENTION_FUNCTIONS, causal_mask_function
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
@@ -27,7 +28,7 @@ current: ContextVar[tuple[Pack, str]] = ContextVar("current")
 
 
 class _Block(NamedTuple):
-    """The queries of one path from position `first` to `last`. Those before `keep` belong to an earlier path."""
+    """The queries of one path from position `first` to `last`. Those before `keep` are only padding."""
 
     path: int
     first: int
@@ -59,8 +60,8 @@ def _make_masks(mask_function: Callable[..., torch.Tensor], dtype: torch.dtype, 
     )
     blocks = []
     for path, (start, length) in enumerate(pack.spans):
-        # SDPA is so much faster with no mask that it pays to attend again from the start, unless most is shared.
-        if back_end == "sdpa" and mask_function is causal_mask_function and start <= length / 2:
+        # SDPA is so much faster with no mask that a long path that shares little is better attended whole.
+        if back_end == "sdpa" and mask_function is causal_mask_function and start <= length / 8 and length > BLOCK:
             blocks.append(_Block(path, 0, start, length, None))
             continue
         for first in range(start, length, BLOCK):
@@ -75,13 +76,12 @@ def _attend(module: Any, query: Any, key: Any, value: Any, masks: _PathMasks, **
     eager = getattr(sys.modules[type(module).__module__], "eager_attention_forward", None)
     attend = ALL_ATTENTION_FUNCTIONS.get_interface(masks.back_end, eager)
     paths, lengths = masks.pack.paths.to(query.device), [length for _, length in masks.pack.spans]
-    queries, keys, values = (
-        states.transpose(1, 2).index_select(1, paths).transpose(1, 2).split(lengths, 2)
-        for states in (query, key, value)
-    )
+    keys, values = (states.index_select(2, paths).split(lengths, 2) for states in (key, value))
+    queries = query.split([block.last - block.keep for block in masks.blocks], 2)
     outputs = []
-    for path, first, keep, last, mask in masks.blocks:
-        states = queries[path][:, :, first:last], keys[path][:, :, :last], values[path][:, :, :last]
+    for own, (path, first, keep, last, mask) in zip(queries, masks.blocks, strict=True):
+        asking = pad(own, (0, 0, keep - first, 0)) if keep > first else own
+        states = asking, keys[path][:, :, :last], values[path][:, :, :last]
         output, _ = attend(module, *states, None if mask is None else mask.to(query.device), **kwargs)
         outputs.append(output[:, keep - first :])
     return torch.cat(outputs, 1), None
