@@ -88,7 +88,7 @@ def sides_differ(row: Row, max_length: int | None, keep_start: bool) -> bool:
 
 @dataclass
 class PairCollator:
-    """Adds each pair's kind to the batches of another collator. Rows with images arrive as text, and are split here."""
+    """Adds each pair's kind to another collator's batches. Rows with images arrive as text, and are split here."""
 
     collator: Any
     processor: Any
