@@ -89,6 +89,23 @@ def test_a_rank_with_no_problem_waits_for_the_other(command, model_dir, tmp_path
     assert SearchRun(tmp_path / "run").stats["problems"] == 1
 
 
+@pytest.mark.parametrize(("ending", "code"), [("print('done')", 0), ("sys.exit(3)", 3)])
+def test_only_a_finished_rank_skips_the_teardown_in_which_gloo_may_abort(ending, code):
+    script = f"""
+import atexit, os, sys, trl_search.__main__ as entry
+class Thread:
+    def __del__(self, write=os.write): write(1, b'teardown')
+def command():
+    atexit.register(print, 'closed')
+    {ending}
+thread, entry.main = Thread(), command
+entry.run()
+"""
+    environment = os.environ | {"WORLD_SIZE": "2"}
+    result = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
+    assert (result.returncode, "closed" in result.stdout, "teardown" in result.stdout) == (code, True, code != 0)
+
+
 @pytest.mark.parametrize("config", ["cpu", "single_gpu"])
 def test_one_process_runs_a_recipe(config, model_dir, tmp_path):
     recipe = ["--config", "recipes/fastmcts/smollm2-360m-cpu/build.yaml", *search_flags(model_dir, tmp_path, 2)]

@@ -107,7 +107,6 @@ def _train(
     if args.push_to_hub:
         trainer.push_to_hub(dataset_name=script.dataset_name)
     trainer.accelerator.print(f"Saved the model in {args.output_dir}.")
-    trainer.accelerator.wait_for_everyone()  # Leaving right after a collective can abort in gloo's thread.
     trainer.end()
 
 
