@@ -14,27 +14,7 @@ from trl_search import DifficultyConfig, SearchConfig, SearchDatasetBuilder
 from trl_search.engines.base import Completion, Engine
 
 ANSWERS = (12, 30, 45)
-WORDS = [
-    "add",
-    "the",
-    "first",
-    "second",
-    "basket",
-    "total",
-    "we",
-    "get",
-    "so",
-    "then",
-    "each",
-    "of",
-    "apples",
-    "share",
-    "remaining",
-    "count",
-    "next",
-    "take",
-    "from",
-]
+WORDS = "add the first second basket total we get so then each of apples share remaining count next take from".split()
 
 
 class InstantEngine(Engine):

@@ -8,24 +8,7 @@ from tests import tiny
 from trl_search import SearchDatasetBuilder
 from trl_search.engines.base import Completion, Engine
 
-WORDS = [
-    "count",
-    "add",
-    "share",
-    "split",
-    "take",
-    "keep",
-    "move",
-    "check",
-    "list",
-    "group",
-    "match",
-    "round",
-    "carry",
-    "borrow",
-    "double",
-    "halve",
-]
+WORDS = "count add share split take keep move check list group match round carry borrow double halve".split()
 
 
 def problems(count, start=0):

@@ -41,4 +41,5 @@ def test_a_retry_follows_only_a_failure_and_only_it_gets_the_hint():
     retry, always = Retry(rationalize=True), Retry(3, only_after_failure=False, rationalize=True)
     assert [len(retry.ask(tree_of(*paths))) for paths in ([], ["a+"], ["a-"], ["a-", "b-"])] == [1, 0, 1, 0]
     assert [len(always.ask(tree_of(*paths))) for paths in ([], ["a-", "b-", "c+"], ["a-", "b-", "c-"])] == [3, 0, 1]
-    assert [retry.hints(0), retry.hints(1), always.hints(2), always.hints(3), Retry().hints(1)] == [0, 1, 0, 1, 0]
+    tries = [(retry, 0), (retry, 1), (always, 2), (always, 3), (Retry(), 1)]
+    assert [strategy.steer(None, None, number).hint for strategy, number in tries] == [0, 1, 0, 1, 0]

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from trl_search.answers.quantity import read_quantity
+from trl_search.answers.quantity import Quantity, read_quantity
 
 _FUNCTIONS = r"(?:arc)?(?:sin|cos|tan|cot|sec|csc)h?|log|ln|exp|mod|gcd|lcm|max|min|det"
 _NOT_WORDS = re.compile(rf"\\(?:begin|end)\{{\w+\}}|\\[a-zA-Z]+|\b(?:{_FUNCTIONS})\b")
@@ -72,6 +72,10 @@ def _trim(text: str) -> str:
     return text.removesuffix(")") if unclosed else text
 
 
+def numbers_in(text: str) -> set[Quantity]:
+    return {quantity for number in re.findall(r"\d+(?:[.,]\d+)*%?", text) if (quantity := read_quantity(number))}
+
+
 def stated_value(sentence: str, question: str, marked: bool) -> str | None:
     """The one value that a sentence puts forward, if there is one.
 
@@ -83,7 +87,7 @@ def stated_value(sentence: str, question: str, marked: bool) -> str | None:
     if marked and len(found) > 1 and (reason := re.search(r"\b(?:because|since|which|as|not)\b|因为|不是", sentence)):
         found = expressions(sentence[: reason.start()]) or found
     if found and not found[-1].computed and len(found) > 1:
-        given = {read_quantity(number) for number in re.findall(r"\d+(?:[.,]\d+)*%?", question)} - {None}
+        given = numbers_in(question)
         new = [value for value in found if value.doubted or read_quantity(value.text) not in given]
         found = new or found
     if not found or any(value.doubted for value in found):

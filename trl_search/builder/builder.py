@@ -118,7 +118,7 @@ class SearchDatasetBuilder:
             drop_torn_lines(record.log_folder(earlier))
             with closing(LogReader(record.log_folder(earlier))) as log:
                 if not log.is_empty():
-                    require_same_experiment(record.run_folder, earlier, settings, config.fixed)
+                    require_same_experiment(record.run_folder, earlier, settings, config)
         count = record.store_problems(reader, settings, earlier)
         record.write_settings(settings)
         return count

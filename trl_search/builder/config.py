@@ -6,6 +6,7 @@ from typing import ClassVar
 from trl_search.errors import InputError
 from trl_search.options import option, require_choice, require_range
 from trl_search.problems.config import ProblemConfig
+from trl_search.search.adaptive import Adaptive
 from trl_search.search.difficulty import MCTSDifficulty, PassRate
 from trl_search.search.fastmcts import FastMCTS
 from trl_search.search.rejection import Rejection
@@ -73,6 +74,7 @@ class SearchConfig(RunConfig):
     fixed = (
         *RunConfig.fixed,
         "strategy",
+        "rescue",
         "adaptive_stay",
         "dynamic_exploration",
         "exploration",
@@ -81,7 +83,7 @@ class SearchConfig(RunConfig):
     )
     exported = ("max_solutions", "max_pairs", "test_size", "keep_conversational")
 
-    strategy: str = option("fastmcts", "How to search.", choices=["fastmcts", "rejection"])
+    strategy: str = option("fastmcts", "How to search.", choices=["fastmcts", "adaptive", "rejection"])
     max_rollouts: int = option(33, "Rollouts for a problem at most. 33 is 16 iterations of FastMCTS.")
     max_solutions: int = option(5, "Rows of `sft` for a problem at most.")
     max_pairs: int = option(5, "Rows of `dpo` for a problem at most.")
@@ -92,6 +94,8 @@ class SearchConfig(RunConfig):
     keep_conversational: bool = option(
         False, "Write conversations even if the model's own template would mangle them. For another model to learn."
     )
+
+    rescue: bool = option(True, "Adaptive: ask a rollout that had the answer, and lost it, to conclude from there.")
 
     adaptive_stay: bool = option(True, "FastMCTS: fork at a node whose score is near, but not at, 0 or 1.")
     dynamic_exploration: bool = option(True, "FastMCTS: scale exploration by the parent's score.")
@@ -109,9 +113,12 @@ class SearchConfig(RunConfig):
     def make_strategy(self) -> Strategy:
         if self.strategy == "rejection":
             return Rejection(self.max_rollouts, self.max_solutions if self.stop_early else None)
+        enough = (self.max_solutions, self.max_pairs) if self.stop_early else None
+        if self.strategy == "adaptive":
+            return Adaptive(self.max_rollouts, enough, self.rescue)
         return FastMCTS(
             self.max_rollouts,
-            (self.max_solutions, self.max_pairs) if self.stop_early else None,
+            enough,
             self.adaptive_stay,
             self.dynamic_exploration,
             self.exploration,

@@ -50,7 +50,7 @@ def export(record: Record, settings: Settings) -> None:
         for problem, tree, history in record.trees(settings):
             finished = not problem.skipped and not strategy.ask(tree)
             problem.skipped = problem.skipped or tables.skip_reason(tree, None if finished else history.failure)
-            stats.add_work(tree, history.seconds)
+            stats.add_work(tree, history.seconds, tables.config.max_completion_length)
             if problem.skipped:
                 stats.add_skipped(problem.skipped)
                 skipped.write(json.dumps({"row": problem.row, "reason": problem.skipped}).encode() + b"\n")

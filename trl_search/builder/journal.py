@@ -20,6 +20,7 @@ class RunJournal(Journal):
         self._earlier, self._log, self._progress, self._grader = earlier, log, progress, grader
         self._processes = processes
         self._verdicts: Counter[Verdict] = Counter()
+        self._length_limit = 0
         self._open: Counter[str] = Counter()
         self._solved: set[str] = set()
         self._last = time.monotonic()
@@ -42,8 +43,9 @@ class RunJournal(Journal):
         if self._progress.error:
             raise self._progress.error
         self._verdicts[rollout.verdict] += 1
+        self._length_limit = max(self._length_limit, rollout.length_limit)
         if self._verdicts.total() == TRIAL_ROLLOUTS:
-            self._stop_if_futile(rollout.length_limit)
+            self._stop_if_futile()
 
     def finish(self, search: Search) -> None:
         counts, problem_id = self._progress.counts, search.problem.id
@@ -61,12 +63,12 @@ class RunJournal(Journal):
             self._solved.add(problem_id)
             self._progress.counts.solved += 1
 
-    def _stop_if_futile(self, limit: int) -> None:
+    def _stop_if_futile(self) -> None:
         truncated, ungraded = self._verdicts[Verdict.TRUNCATED], self._verdicts[Verdict.UNGRADED]
         if truncated >= NEARLY_ALL * TRIAL_ROLLOUTS:
             raise RunError(
                 f"{truncated} of the first {TRIAL_ROLLOUTS} rollouts were cut off. Raise `max_completion_length` from "
-                f"{limit}, within the model's context, and run again: they go on from where they stopped."
+                f"{self._length_limit}, within the model's context, and run again: they go on from where they stopped."
             )
         if self._grader.error and ungraded >= NEARLY_ALL * (TRIAL_ROLLOUTS - truncated):
             raise RunError(

@@ -81,7 +81,7 @@ class SearchLoop:
                 while self._done:
                     yield self._done.popleft()
                 if self._has_room() and may_start() and (problem := next(waiting, None)):
-                    search = Search(problem, Tree(problem.id, problem.chance), self.journal.stored(problem))
+                    search = Search(problem, problem.new_tree(), self.journal.stored(problem))
                     self.open[search] = None
                     self._advance(search)
                 elif self._sampling or self._grading:
@@ -118,16 +118,16 @@ class SearchLoop:
     def _request(self, search: Search, number: int, start: Node) -> None:
         if stored := search.stored.pop(number, None):
             search.batch[number] = stored
-            limit = self.sampler.config.max_completion_length
-            if stored.verdict is not Verdict.TRUNCATED or stored.length_limit >= limit:
+            if stored.verdict is not Verdict.TRUNCATED:
                 return
             start = search.tree.start_of(stored)
+        steering = self.strategy.steer(search.tree, start, number)
+        if stored and stored.length_limit >= self.sampler.length_limit(steering):
+            return
         try:
             search.prompt = search.prompt or self.sampler.prompter.prompt(search.problem)
-            hint = self.strategy.hints(number)
-            self._held.append(
-                (search, self.sampler.attempt(search.problem, search.prompt, number, start, hint, stored))
-            )
+            attempt = self.sampler.attempt(search.problem, search.prompt, number, start, steering, stored)
+            self._held.append((search, attempt))
             search.awaited += 1
         except BadProblem as reason:
             if not stored:

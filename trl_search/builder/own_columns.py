@@ -1,7 +1,7 @@
 """The input's own columns, for datasets that hand its rows back."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from itertools import islice
 from typing import Any
 
@@ -16,23 +16,25 @@ from trl_search.problems.problem import Problem
 class OwnColumns:
     """With the source's types if it had any. Otherwise they are inferred, and a column of mixed types is text."""
 
-    def __init__(self, settings: Settings, problems: Iterable[Problem], reserved: Iterable[str]):
+    def __init__(self, settings: Settings, problems: Iterable[Problem]):
         self._as_text: set[str] = set()
         types = _decoded(Features.from_dict(settings.features)) if settings.features else self._infer(problems)
-        self._types = Features(types)
-        taken = set(reserved)
-        self._names = {}
-        for name in types:
-            self._names[name] = name
-            while self._names[name] in taken or (self._names[name] != name and self._names[name] in types):
-                self._names[name] = f"original_{self._names[name]}"
-        self.features = {self._names[name]: feature for name, feature in types.items()}
+        self.types = Features(types)
+
+    def names(self, reserved: Collection[str]) -> dict[str, str]:
+        """What each column is called in a dataset that has columns of its own."""
+        names = {}
+        for name in self.types:
+            names[name] = name
+            while names[name] in reserved or (names[name] != name and names[name] in self.types):
+                names[name] = f"original_{names[name]}"
+        return names
 
     def values(self, problem: Problem) -> Row:
-        row = {name: problem.columns.get(name) for name in self._types}
+        row = {name: problem.columns.get(name) for name in self.types}
         for name in self._as_text:
             row[name] = row[name] if isinstance(row[name], str | None) else json.dumps(row[name], default=str)
-        return {self._names[name]: value for name, value in self._types.encode_example(row).items()}
+        return self.types.encode_example(row)
 
     def _infer(self, problems: Iterable[Problem]) -> dict[str, Any]:
         schemas: dict[str, pa.Schema] = {}
@@ -51,6 +53,10 @@ class OwnColumns:
             name: TEXT if name in self._as_text else _decoded(Features.from_arrow_schema(schema))[name]
             for name, schema in schemas.items()
         }
+
+
+def renamed(row: Row, names: dict[str, str]) -> Row:
+    return {names[name]: value for name, value in row.items()}
 
 
 def _decoded(features: Any) -> dict[str, Any]:

@@ -50,7 +50,7 @@ class Settings:
 
 
 def grow_tree(problem: Problem, history: History) -> Tree:
-    tree = Tree(problem.id, problem.chance)
+    tree = problem.new_tree()
     for number in sorted(history.rollouts):
         tree.add(history.rollouts[number])
     return tree

@@ -2,7 +2,7 @@
 
 import shutil
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
@@ -50,7 +50,8 @@ def regrade(
             log.add_rollout(problem_id, rollout, seconds)
             return rollout.reward is not None
 
-        for problem in tqdm(_usable(record.problems(settings)), desc="Regrading", unit=" problems"):
+        usable = (problem for problem in record.problems(settings) if not problem.skipped)
+        for problem in tqdm(usable, desc="Regrading", unit=" problems"):
             history = old.history(problem.id)
             tree = grow_tree(problem, history)
             if history.failure:
@@ -71,7 +72,3 @@ def regrade(
     record.write_settings(settings)
     record.remove_other_gradings(settings)
     return settings
-
-
-def _usable(problems: Iterable[Problem]) -> Iterator[Problem]:
-    return (problem for problem in problems if not problem.skipped)

@@ -13,6 +13,7 @@ from trl_search.problems.pieces import Detokenizer, cut_at_stop
 from trl_search.problems.problem import Problem
 from trl_search.problems.prompts import Prompt, Prompter
 from trl_search.search.steps import StepSplitter, cut_steps, split_steps
+from trl_search.search.strategy import Steering
 from trl_search.search.tree import Node, Rollout, Step, Verdict
 
 
@@ -23,7 +24,9 @@ class Attempt:
     number: int
     start: Node
     request: Request
+    length_limit: int
     opening: str
+    lead_in: list[int]
     cut_short: Rollout | None
     """The rollout that it carries on, which a lower length limit had cut off."""
 
@@ -47,24 +50,32 @@ class Sampler:
     def limit_context(self, length: int | None) -> None:
         self.context_length = min(filter(None, (self.context_length, length)), default=None)
 
+    def length_limit(self, steering: Steering) -> int:
+        return min(self.config.max_completion_length, steering.length_limit or self.config.max_completion_length)
+
     def attempt(
-        self, problem: Problem, prompt: Prompt, number: int, start: Node, hint: bool, cut_short: Rollout | None = None
+        self, problem: Problem, prompt: Prompt, number: int, start: Node, steering: Steering, cut_short: Rollout | None
     ) -> Attempt:
         """Raises `BadProblem` if the context has no room for another token."""
         seed = rollout_seed(self.config.seed, problem.id, number)
-        prompt = self.prompter.vary(problem, prompt, seed, hint)
+        prompt = self.prompter.vary(problem, prompt, seed, steering.hint)
         prefix = start.ids()
         if cut_short:
             prefix += [token for step in cut_short.steps for token in step.ids]
             seed = rollout_seed(seed, len(prefix))
-        room = self.config.max_completion_length
+        room = limit = self.length_limit(steering)
         if self.context_length is not None:
             room = min(room, self.context_length - len(prompt.ids))
         if room <= len(prefix):
             length = len(prompt.ids) + len(prefix)
             raise BadProblem(f"its prompt of {length} tokens fills the model's context of {self.context_length}")
+        lead_in = []
+        if steering.lead_in and not cut_short:
+            lead_in = self.prompter.tokenizer.encode(steering.lead_in, add_special_tokens=False)
+            lead_in = lead_in[: room - len(prefix) - 1]
+        prefix += lead_in
         request = Request(prompt.ids + prefix, room - len(prefix), seed, self.sampling, prompt.messages, prompt.images)
-        return Attempt(number, start, request, prompt.opening, cut_short)
+        return Attempt(number, start, request, limit, prompt.opening, lead_in, cut_short)
 
     def rollout(self, attempt: Attempt, completion: Completion) -> Rollout:
         """Cut what was sampled into steps. Unless it is truncated, it is still to be graded."""
@@ -72,7 +83,7 @@ class Sampler:
         if self.detokenizer is None:
             steps = [Step(text, ()) for text in self.splitter(completion.text or "")] or [Step("", ())]
         else:
-            ids = list(completion.ids)
+            ids = [*attempt.lead_in, *completion.ids]
             if ids and ids[-1] in self.sampling.stop_ids:
                 ids.pop()
             if earlier:  # Others may have forked from its steps, so only the last is cut anew.
@@ -92,7 +103,7 @@ class Sampler:
             Verdict.TRUNCATED if completion.truncated else Verdict.UNGRADED,
             generated_tokens=completion.generated_tokens + (earlier.generated_tokens if earlier else 0),
             prompt_tokens=completion.prompt_tokens + (earlier.prompt_tokens if earlier else 0),
-            length_limit=self.config.max_completion_length,
+            length_limit=attempt.length_limit,
         )
 
 

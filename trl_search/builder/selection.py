@@ -7,7 +7,7 @@ from typing import Any
 from trl_search.answers.check import final_answer
 from trl_search.answers.reference import read_reference
 from trl_search.builder.config import DifficultyConfig
-from trl_search.builder.own_columns import OwnColumns
+from trl_search.builder.own_columns import OwnColumns, renamed
 from trl_search.builder.record import Record, Settings
 from trl_search.builder.shape import BOOLEAN, INTEGER, NUMBER, TEXT, Row
 from trl_search.builder.tables import Tables
@@ -42,12 +42,12 @@ class Selection(Tables):
         self._unsolved = self._selected = 0
 
         reserved = [*_SCORES, "skipped", *self.shape.common]
-        self._scored = OwnColumns(settings, record.problems(settings), reserved)
-        self._kept = OwnColumns(settings, record.problems(settings), [*reserved, "prompt", "answer"])
+        self._own = OwnColumns(settings, record.problems(settings))
+        self._scored, self._kept = self._own.names(reserved), self._own.names([*reserved, "prompt", "answer"])
         ready = {"prompt": self.shape.turns, "answer": TEXT}
         self.features = {
-            "selected": {**self._kept.features, **ready, **_SCORES, **self.shape.common},
-            "scored": {**self._scored.features, **_SCORES, "skipped": TEXT, **self.shape.common},
+            "selected": {**renamed(self._own.types, self._kept), **ready, **_SCORES, **self.shape.common},
+            "scored": {**renamed(self._own.types, self._scored), **_SCORES, "skipped": TEXT, **self.shape.common},
             **self.features,
         }
 
@@ -73,16 +73,14 @@ class Selection(Tables):
                 scores["common_wrong_answer"] = _common_wrong_answer(problem, tree)
         shared = self.shape.shared(problem) if problem.id else {}
         common = {name: value for name, value in shared.items() if name != "prompt"}
-        yield (
-            "scored",
-            self._scored.values(problem)
-            | common
-            | scores
-            | {"selected": bool(scores.get("selected")), "skipped": problem.skipped},
+        own, outcome = (
+            self._own.values(problem),
+            {"selected": bool(scores.get("selected")), "skipped": problem.skipped},
         )
+        yield "scored", renamed(own, self._scored) | common | scores | outcome
         if scores.get("selected"):
             self._selected += 1
-            yield "selected", self._kept.values(problem) | shared | scores | {"answer": problem.bare_answer}
+            yield "selected", renamed(own, self._kept) | shared | scores | {"answer": problem.bare_answer}
         yield from super().rows(problem, tree)
 
     def stats(self) -> dict[str, Any]:

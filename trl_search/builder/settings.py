@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -43,11 +42,12 @@ def describe_run(
     )
 
 
-def require_same_experiment(folder: Path, earlier: Settings, new: Settings, fixed: Sequence[str]) -> None:
+def require_same_experiment(folder: Path, earlier: Settings, new: Settings, config: RunConfig) -> None:
     if earlier.kind != new.kind:
         raise InputError(f"{folder} holds a `{earlier.kind}` run. Use another `output_dir`.")
-    old = earlier.experiment | {name: earlier.options[name] for name in fixed}
-    for name, value in (new.experiment | {name: new.options[name] for name in fixed}).items():
+    # An option that a release has added since had its default then.
+    old = earlier.experiment | {name: earlier.options.get(name, getattr(type(config), name)) for name in config.fixed}
+    for name, value in (new.experiment | {name: new.options[name] for name in config.fixed}).items():
         if old[name] != value:
             values = f" ({old[name]!r} then, {value!r} now)" if len(f"{old[name]}{value}") < 250 else ""
             cure = "Judge its rollouts again with `trl-search export --regrade`" if "reward" in name else "Restore it"

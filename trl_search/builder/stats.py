@@ -24,6 +24,8 @@ class Stats:
     correct: int = 0
     distinct_correct: int = 0
     truncated: int = 0
+    abandoned: int = 0
+    """Among the truncated: those that the strategy gave up before the length limit."""
     ungraded: int = 0
     generated_tokens: int = 0
     prompt_tokens: int = 0
@@ -36,11 +38,15 @@ class Stats:
         self.excluded += reason == EXCLUDED
         self.repeated += reason.startswith(REPEATED)
 
-    def add_work(self, tree: Tree, seconds: float) -> None:
+    def add_work(self, tree: Tree, seconds: float, length_limit: int) -> None:
         verdicts = Counter(rollout.verdict for rollout in tree.rollouts.values())
         self.rollouts += len(tree.rollouts)
         self.correct += verdicts[Verdict.RIGHT]
         self.truncated += verdicts[Verdict.TRUNCATED]
+        self.abandoned += sum(
+            rollout.verdict is Verdict.TRUNCATED and rollout.length_limit < length_limit
+            for rollout in tree.rollouts.values()
+        )
         self.ungraded += verdicts[Verdict.UNGRADED]
         self.distinct_correct += len(tree.solutions)
         self.generated_tokens += sum(rollout.generated_tokens for rollout in tree.rollouts.values())

@@ -56,9 +56,9 @@ def _warnings(settings: Settings, stats: dict[str, Any]) -> list[str]:
             "Nothing was solved. Read some `rollouts` to see whether the references are right, "
             "then try more rollouts, few-shot examples, easier problems or a stronger model."
         )
-    if stats["truncated"] > MANY * stats["rollouts"]:
+    if (cut_off := stats["truncated"] - stats["abandoned"]) > MANY * stats["rollouts"]:
         warnings.append(
-            f"{stats['truncated'] / stats['rollouts']:.0%} of the rollouts were cut off. Raise "
+            f"{cut_off / stats['rollouts']:.0%} of the rollouts were cut off. Raise "
             f"`max_completion_length` from {settings.options['max_completion_length']} and run again to let them "
             "finish, or lower `temperature` in a new run if they ramble."
         )

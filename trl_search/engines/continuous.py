@@ -6,6 +6,7 @@ from weakref import WeakKeyDictionary
 
 import torch
 
+from trl_search.engines.architecture import trial_tolerance
 from trl_search.engines.base import Images
 from trl_search.engines.image_prompts import ImagePrompt, read_image_prompt
 from trl_search.engines.pages import PagedCache, Shelf, pages_for
@@ -109,7 +110,6 @@ def try_paging(model: Any, ids: list[int], expected: torch.Tensor) -> PagedCache
     for piece in (ids[:-3], ids[-3:-1], ids[-1:]):
         logits = cache.forward(model, shelves, [piece[::-1] + ids[:1], piece])[1].float()
     error = (logits - expected).norm() / (expected - expected.mean()).norm()
-    exact = model.dtype == torch.float32 and not torch.is_autocast_enabled(model.device.type)
-    if not error < (1e-3 if exact else 0.2):
+    if not error < trial_tolerance(model, rounded=0.2):
         raise NotImplementedError("it mixes tokens outside attention")
     return cache

@@ -10,7 +10,7 @@ import psutil
 import torch
 from transformers import GenerationConfig
 
-from trl_search.engines.architecture import layers_outside_attention
+from trl_search.engines.architecture import layers_outside_attention, without_adapter
 from trl_search.engines.base import Completion, Request
 from trl_search.engines.continuous import ContinuousBatch, try_paging
 from trl_search.engines.model import ModelSource
@@ -34,7 +34,7 @@ class TransformersEngine(SteppedEngine):
 
     def start(self) -> None:
         model = self.source.load()
-        base = model.get_base_model() if hasattr(model, "get_base_model") else model
+        base = without_adapter(model)
         self._undo.callback(model.train, model.training)
         model.eval()
         self._swap(base, "generation_config", GenerationConfig())

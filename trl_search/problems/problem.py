@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from trl_search.answers.check import works_out
 from trl_search.answers.reference import read_reference, reference_text
 from trl_search.errors import BadProblem
 from trl_search.problems.choices import read_choices
@@ -14,6 +15,7 @@ from trl_search.problems.columns import Columns, cell
 from trl_search.problems.config import ProblemConfig
 from trl_search.problems.images import place_images, read_images
 from trl_search.problems.messages import Messages, append_text, content_text, from_plain_text, last_text
+from trl_search.search.tree import Tree
 
 MAX_LENGTH = 2_000_000
 
@@ -45,13 +47,7 @@ class Problem:
         try:
             return read_reference(self.answer).text
         except BadProblem:
-            return (
-                None
-                if self.answer is None
-                else self.answer
-                if isinstance(self.answer, str)
-                else json.dumps(self.answer, default=str)
-            )
+            return self.answer if isinstance(self.answer, str | None) else json.dumps(self.answer, default=str)
 
     @property
     def chance(self) -> float:
@@ -66,6 +62,9 @@ class Problem:
             listed = len(set(re.findall(r"(?<!\w)([A-J])[.):]", self.text)))
             return 1 / (listed if listed > 1 else 4)
         return 0.5 if kind == "yes_no" else 0.0
+
+    def new_tree(self) -> Tree:
+        return Tree(self.id, self.chance, lambda step: works_out(step, self.answer, self.text))
 
 
 def make_problem(number: int, row: dict[str, Any], columns: Columns, config: ProblemConfig, folder: Path) -> Problem:

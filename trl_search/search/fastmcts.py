@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from trl_search.search.pairs import candidate_pairs
+from trl_search.search.pairs import has_enough
 from trl_search.search.strategy import Strategy
 from trl_search.search.tree import Node, Tree
 
@@ -23,7 +23,7 @@ class FastMCTS(Strategy):
 
     def ask(self, tree: Tree) -> list[Node]:
         count = min(LATER_ROLLOUTS if tree.rollouts else FIRST_ROLLOUTS, self.max_rollouts - len(tree.rollouts))
-        return [] if count <= 0 or self._has_enough(tree) else [self.select(tree.root)] * count
+        return [] if count <= 0 or has_enough(tree, self.enough) else [self.select(tree.root)] * count
 
     def continues_prefixes(self) -> bool:
         return True
@@ -48,9 +48,3 @@ class FastMCTS(Strategy):
         assert parent is not None
         weight = self.exploration * (parent.score if self.dynamic_exploration and parent.visits > 1 else 1)
         return child.score + weight * math.sqrt(math.log(parent.visits) / child.visits)
-
-    def _has_enough(self, tree: Tree) -> bool:
-        if self.enough is None:
-            return False
-        solutions, pairs = self.enough
-        return len(tree.solutions) >= solutions and len(candidate_pairs(tree)) >= pairs

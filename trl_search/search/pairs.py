@@ -35,6 +35,11 @@ def candidate_pairs(tree: Tree) -> list[tuple[Node, Node]]:
     ]
 
 
+def has_enough(tree: Tree, caps: tuple[int, int] | None) -> bool:
+    """Whether the tree has so many solutions, and so many pairs."""
+    return caps is not None and len(tree.solutions) >= caps[0] and len(candidate_pairs(tree)) >= caps[1]
+
+
 def pick_pairs(tree: Tree, limit: int) -> list[Pair]:
     """The best-attested pairs. No rejected node is used twice before all are used once."""
     candidates = sorted(candidate_pairs(tree), key=lambda pair: (-pair[1].losses, -pair[0].score, -pair[0].wins))

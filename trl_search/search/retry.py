@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from trl_search.search.strategy import Strategy
+from trl_search.search.strategy import Steering, Strategy
 from trl_search.search.tree import Node, Tree
 
 
@@ -20,8 +20,8 @@ class Retry(Strategy):
             return [tree.root] * self._unconditional
         return [tree.root] if not tree.root.wins and drawn < self._limit else []
 
-    def hints(self, number: int) -> bool:
-        return self.rationalize and number >= self._unconditional
+    def steer(self, tree: Tree, start: Node, number: int) -> Steering:
+        return Steering(hint=self.rationalize and number >= self._unconditional)
 
     def expected_examples(self, tree: Tree, success_rate: float) -> float:
         """From an unfinished tree, if a try is right at this rate."""

@@ -1,6 +1,19 @@
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 
 from trl_search.search.tree import Node, Tree
+
+
+@dataclass(frozen=True)
+class Steering:
+    """How one rollout differs from a plain continuation."""
+
+    hint: bool = False
+    """Show it the reference."""
+    lead_in: str = ""
+    """Text that it begins with."""
+    length_limit: int | None = None
+    """Give it up when the whole solution has this many tokens."""
 
 
 class Strategy(ABC):
@@ -13,10 +26,10 @@ class Strategy(ABC):
     def ask(self, tree: Tree) -> list[Node]:
         """The nodes to continue, once each; none when the tree is done. Called again when all are in the tree."""
 
+    def steer(self, tree: Tree, start: Node, number: int) -> Steering:
+        """Called for each node that it asked for, with the number of the rollout."""
+        return Steering()
+
     def continues_prefixes(self) -> bool:
         """Whether it ever asks for a node other than the root."""
-        return False
-
-    def hints(self, number: int) -> bool:
-        """Whether the rollout with this number is shown the reference."""
         return False

@@ -1,9 +1,10 @@
 """A problem's rollouts, merged where they begin alike."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cache
 from typing import Any, NamedTuple
 
 MAX_OVERLAP = 0.6
@@ -46,6 +47,8 @@ class Node:
     origin: int | None = None
     """The first rollout that passed through it."""
     depth: int = 0
+    length: int = 0
+    """Tokens from the root to its end."""
     finished: bool = False
     visits: int = 0
     wins: int = 0
@@ -76,7 +79,7 @@ class Node:
 
 
 class Tree:
-    def __init__(self, problem_id: str = "", chance: float = 0.0):
+    def __init__(self, problem_id: str = "", chance: float = 0.0, works_out: Callable[[str], bool] = lambda _: False):
         self.problem_id = problem_id
         self.chance = chance
         """How often a blind guess is right."""
@@ -88,6 +91,11 @@ class Tree:
         self.solutions: list[Node] = []
         """The leaves of the distinct right rollouts, in the order found."""
         self._grams: list[set[Any]] = []
+        self._works_out = cache(works_out)
+
+    def arrives(self, node: Node) -> bool:
+        """The checker's verdict on one step: whether its last result is the right answer."""
+        return self._works_out(node.step.text)
 
     def start_of(self, rollout: Rollout) -> Node:
         return self.root if rollout.parent is None else self.leaves[rollout.parent].path()[rollout.depth - 1]
@@ -98,7 +106,8 @@ class Tree:
         for index, step in enumerate(rollout.steps, 1):
             key = step.text, index == len(rollout.steps)
             if key not in node.children:
-                node.children[key] = Node(step, node, rollout.number, node.depth + 1, finished=key[1])
+                length = node.length + len(step.ids)
+                node.children[key] = Node(step, node, rollout.number, node.depth + 1, length, finished=key[1])
                 if len(node.children) == 2:
                     self.forks.append(node)
             node = node.children[key]

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from trl_search.engines.architecture import layers_outside_attention
+from trl_search.engines.architecture import layers_outside_attention, trial_tolerance, without_adapter
 from trl_search.trainers import packed_attention
 from trl_search.trainers.pack import IGNORE, Pack
 
@@ -25,7 +25,7 @@ def packed(model: Any, pack: Pack) -> Iterator[None]:
 
     `model` is a transformers or PEFT model, without the wrappers of distributed training.
     """
-    causal_lm = _causal_lm(model)
+    causal_lm = without_adapter(model)
     config = causal_lm.config.get_text_config()
     back_end, packing = config._attn_implementation, False
 
@@ -45,9 +45,8 @@ def packed(model: Any, pack: Pack) -> Iterator[None]:
         if packing:
             hidden = outputs.last_hidden_state
             outputs.last_hidden_state = hidden.index_select(1, pack.scored_nodes.to(hidden.device))
-            if routers := getattr(
-                outputs, "router_logits", None
-            ):  # The balancing loss counts every sequence's tokens.
+            # The balancing loss counts every sequence's tokens.
+            if routers := getattr(outputs, "router_logits", None):
                 outputs.router_logits = tuple(logits[pack.node_at.flatten().to(logits.device)] for logits in routers)
 
     def after_model(_: Any, args: Any, outputs: Any) -> None:
@@ -80,7 +79,7 @@ def model_obstacle(model: Any, wrapped: Any) -> str | None:
 
     Known causes are looked up. Then a trial must show that packed and padded batches give the same result.
     """
-    causal_lm = _causal_lm(model)
+    causal_lm = without_adapter(model)
     config = causal_lm.config.get_text_config()
     adapters = getattr(model, "peft_config", {}).values()
     if config._attn_implementation not in packed_attention.BACK_ENDS:
@@ -111,12 +110,6 @@ def _trial_obstacle(model: Any, wrapped: Any) -> str | None:
                 actual = wrapped(**inputs).log_probs.float()
         except Exception as error:  # An unknown architecture can fail in any way.
             return f"a trial failed ({error!r})"
-    exact = model.dtype == torch.float32 and not torch.is_autocast_enabled(ids.device.type)
-    difference = (actual - expected).abs().mean() / expected.std()
-    return (
-        None if difference < (1e-3 if exact else 0.05) else "a trial gave other log-probabilities than a padded batch"
-    )
-
-
-def _causal_lm(model: Any) -> Any:
-    return model.get_base_model() if hasattr(model, "get_base_model") else model
+    if (actual - expected).abs().mean() / expected.std() < trial_tolerance(model, rounded=0.05):
+        return None
+    return "a trial gave other log-probabilities than a padded batch"
