@@ -105,6 +105,11 @@ def pretrain(tokenizer, problems: list[list[int]], rng: random.Random, args) -> 
     return model
 
 
+def write_problems(path: Path, problems: list[list[int]]) -> None:
+    rows = ({"problem": "+".join(map(str, terms)), "answer": str(sum(terms))} for terms in problems)
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -117,9 +122,10 @@ def main():
     rng.shuffle(problems)
     args.folder.mkdir(parents=True, exist_ok=True)
     for name, size in SIZES.items():
-        rows = [{"problem": "+".join(map(str, terms)), "answer": str(sum(terms))} for terms in problems[-size:]]
-        (args.folder / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+        write_problems(args.folder / f"{name}.jsonl", problems[-size:])
         del problems[-size:]
+    draw = random.Random(1).sample  # Every third of these is longer than any that the model sees.
+    write_problems(args.folder / "mixed.jsonl", [draw(NUMBERS, TERMS + (index % 3 == 2)) for index in range(1000)])
     model = pretrain(tokenizer, problems, rng, args)
     print(f"{model.num_parameters():,} parameters")
     model.save_pretrained(args.folder / "model")

@@ -1,13 +1,16 @@
 """Problems a minute of the difficulty filter, against the published procedure or against six batched samples."""
 
 import argparse
+import math
 import random
 import tempfile
 import time
 from dataclasses import dataclass, field
 
+from benchmarks import arithmetic
 from benchmarks.generate import generate
-from trl_search import DifficultyConfig, EngineConfig, SearchDatasetBuilder, check_answer
+from benchmarks.race import make_builder
+from trl_search import DifficultyConfig, EngineConfig, check_answer
 from trl_search.engines.model import ModelSource
 from trl_search.problems.reader import ProblemReader
 
@@ -20,8 +23,9 @@ class Node:
 
 
 class Baselines:
-    def __init__(self, model, tokenizer, config):
+    def __init__(self, model, tokenizer, config, per_batch, seconds):
         self.model, self.tokenizer, self.config, self.tokens = model, tokenizer, config, 0
+        self.per_batch, self.deadline = per_batch, time.perf_counter() + seconds
         self.line_ends = [token for token in range(len(tokenizer)) if "\n" in tokenizer.decode(token)]
 
     def sample(self, problem, prefixes, **kwargs):
@@ -48,11 +52,13 @@ class Baselines:
 
     def published(self, problems):
         """One problem at a time. A node's three steps share one `generate` call, and the rollout takes another."""
-        return [self._search(problem) for problem in problems]
+        return map(self._search, problems)
 
     def _search(self, problem):
         root, step_ends = Node([]), [*self.line_ends, self.tokenizer.eos_token_id]
         for _ in range(50):
+            if time.perf_counter() > self.deadline:
+                break
             path = [root]
             while path[-1].children:
                 path.append(min(path[-1].children, key=lambda child: child.visits))
@@ -66,56 +72,53 @@ class Baselines:
                 node.visits += 1
         return False
 
-    def six_samples(self, problems, per_batch=3):
-        """Batches of 18, next to the best size in `default_engine`."""
-        solved = []
-        for start in range(0, len(problems), per_batch):
-            batch = [problem for problem in problems[start : start + per_batch] for _ in range(6)]
+    def six_samples(self, problems):
+        for start in range(0, len(problems), self.per_batch):
+            batch = [problem for problem in problems[start : start + self.per_batch] for _ in range(6)]
             right = list(map(self.is_right, batch, self.sample(batch, [[]] * len(batch))))
-            solved += [any(right[at : at + 6]) for at in range(0, len(batch), 6)]
-        return solved
+            yield from (any(right[at : at + 6]) for at in range(0, len(batch), 6))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("problems")
-    parser.add_argument("--against", choices=["published", "six_samples"], required=True)
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--max_problems", type=int, default=36)
-    parser.add_argument("--max_completion_length", type=int, default=320)
-    parser.add_argument("--baseline_problems", type=int, help="Time the baseline on the first so many only.")
+    parser.add_argument("--against", nargs="+", choices=["published", "six_samples"], required=True)
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
+    parser.add_argument("--arithmetic", action="store_true", help="The model is from `benchmarks.arithmetic`.")
+    parser.add_argument("--max_problems", type=int, default=64)
+    parser.add_argument("--per_batch", type=int, default=3, help="Problems in a batch of `six_samples`.")
+    parser.add_argument(
+        "--seconds", type=float, default=math.inf, help="Stop a baseline then, and count its open problem as done."
+    )
     args = parser.parse_args()
     source = ModelSource(args.model, EngineConfig())
     model = source.load()
 
     with tempfile.TemporaryDirectory() as folder:
-        config = DifficultyConfig(
-            folder, max_problems=args.max_problems, max_completion_length=args.max_completion_length
-        )
+        options = arithmetic.OPTIONS if args.arithmetic else {"max_completion_length": 288}
+        config = DifficultyConfig(folder, max_problems=args.max_problems, **options)
         started = time.perf_counter()
-        stats = SearchDatasetBuilder(model).filter(args.problems, config).stats
-        ours = time.perf_counter() - started
-    print(
-        f"trl-search: {60 * args.max_problems / ours:.2f} problems/min, {stats['generated_tokens']:,} tokens, "
-        f"{stats['selected']} selected",
-        flush=True,
-    )
+        run = make_builder(model, args).filter(args.problems, config)
+        ours = 60 * args.max_problems / (time.perf_counter() - started)
+        tokens = run.rollouts.to_pandas().groupby("problem_id").generated_tokens.sum()
+        print(f"trl-search: {ours:.2f} problems/min, {tokens.sum():,} tokens, {run.stats['selected']} selected")
 
     problems = [problem for problem in ProblemReader(args.problems, config) if not problem.skipped]
-    problems = problems[: args.baseline_problems]
-    baselines = Baselines(model, source.tokenizer, config)
-    started = time.perf_counter()
-    solved = getattr(baselines, args.against)(problems)
-    theirs = time.perf_counter() - started
-    print(
-        f"{args.against}: {60 * len(problems) / theirs:.2f} problems/min, {baselines.tokens:,} tokens, "
-        f"{solved.count(False)} unsolved"
-    )
-    share = len(problems) / args.max_problems
-    print(
-        f"Ratios: {theirs / share / ours:.1f}x the problems a minute, "
-        f"{baselines.tokens / share / stats['generated_tokens']:.1f}x fewer tokens"
-    )
+    for name in args.against:
+        baselines, solved = Baselines(model, source.tokenizer, config, args.per_batch, args.seconds), []
+        started = time.perf_counter()
+        for outcome in getattr(baselines, name)(problems):
+            solved.append(outcome)
+            whole_batch = name == "published" or len(solved) % args.per_batch == 0
+            if whole_batch and time.perf_counter() > baselines.deadline:
+                break
+        theirs = 60 * len(solved) / (time.perf_counter() - started)
+        same = sum(tokens[problem.id] for problem in problems[: len(solved)])
+        print(
+            f"{name}: {len(solved)} problems, {solved.count(False)} unsolved, {theirs:.2f} problems/min. The filter "
+            f"is {ours / theirs:.1f}x as fast, with {baselines.tokens / same:.1f}x fewer tokens on those problems.",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

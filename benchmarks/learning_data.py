@@ -49,7 +49,6 @@ def main():
     parser.add_argument("--dpo_steps", type=int, default=40)
     parser.add_argument("--dpo_rate", type=float, default=2e-5)
     args = parser.parse_args()
-    args.searched = race(args.entries[0], args.seeds[0], args)[0].rollouts.select_columns("prompt")
     print(f"Before: {accuracy(load(args.model), args):.1f}", flush=True)
     for entry in args.entries:
         results = defaultdict(list)

@@ -7,7 +7,9 @@ import resource
 import tempfile
 import time
 from concurrent.futures import Future
+from functools import partial
 
+import numpy as np
 from PIL import Image
 
 from trl_search import DifficultyConfig, SearchConfig, SearchDatasetBuilder
@@ -36,11 +38,16 @@ class InstantEngine(Engine):
         ]
         self.solutions = [[*ids, tokenizer.eos_token_id] for ids in tokenizer(texts, verbose=False)["input_ids"]]
 
+    def start(self):
+        self.started = time.perf_counter()
+
+    def close(self):
+        self.closed = time.perf_counter()
+
     def submit(self, request):
         future = Future()
-        future.set_result(
-            Completion.of(request, self.solutions[request.seed % len(self.solutions)][-request.max_tokens :], False)
-        )
+        ids = self.solutions[request.seed % len(self.solutions)][-request.max_tokens :]
+        future.set_result(Completion.of(request, np.array(ids).tolist(), False))  # Ints of its own, as from a model.
         return future
 
 
@@ -50,6 +57,8 @@ def main():
     parser.add_argument("--max_rollouts", type=int, default=33)
     parser.add_argument("--paragraphs", type=int, default=6, help="In a rollout; each has about 30 tokens.")
     parser.add_argument("--images", action="store_true", help="Give each problem an image of its own, and filter.")
+    parser.add_argument("--strategy", default=SearchConfig.strategy)
+    parser.add_argument("--resume", action="store_true", help="Then run it again.")
     parser.add_argument("--output_dir", help="Keep the run there.")
     args = parser.parse_args()
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
@@ -72,19 +81,23 @@ def main():
 
     with tempfile.TemporaryDirectory() as folder:
         options = {"output_dir": args.output_dir or folder, "max_completion_length": 70 * args.paragraphs}
+        search = SearchConfig(strategy=args.strategy, max_rollouts=args.max_rollouts, **options)
+        run = partial(builder.filter, config=DifficultyConfig(**options)) if args.images else None
+        run = run or partial(builder.build, config=search)
         started = time.perf_counter()
-        if args.images:
-            stats = builder.filter(problems(), DifficultyConfig(**options)).stats
-        else:
-            stats = builder.build(problems(), SearchConfig(max_rollouts=args.max_rollouts, **options)).stats
-        seconds = time.perf_counter() - started
-    print(
-        f"{args.problems:,} problems, {stats['rollouts']:,} rollouts of "
-        f"{stats['generated_tokens'] // stats['rollouts']} tokens in {seconds:.1f} s: "
-        f"{stats['rollouts'] / seconds:,.0f} rollouts/s from reading to export, "
-        f"{stats['rollouts'] / stats['seconds']:,.0f} while searching; "
-        f"peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MiB"
-    )
+        stats = run(problems()).stats
+        ended = time.perf_counter()
+        print(
+            f"{args.problems:,} problems, {stats['rollouts']:,} rollouts of "
+            f"{stats['generated_tokens'] // stats['rollouts']} tokens, {stats['rollouts'] / (ended - started):,.0f} a "
+            f"second. Start-up {engine.started - started:.1f} s, search {engine.closed - engine.started:.1f} s, "
+            f"export and report {ended - engine.closed:.1f} s.",
+            flush=True,
+        )
+        if args.resume:
+            run(problems())
+            print(f"Resuming, up to the export: {engine.closed - ended:.1f} s.")
+    print(f"Peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MiB.")
 
 
 if __name__ == "__main__":

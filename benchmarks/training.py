@@ -30,7 +30,7 @@ def trained(trainer):
 
 def accuracy(model, args) -> float:
     """Greedy, in percent, on `args.test`."""
-    options = arithmetic.OPTIONS if args.arithmetic else {"max_completion_length": 272, "exclude": [args.searched]}
+    options = arithmetic.OPTIONS if args.arithmetic else {"max_completion_length": 272, "exclude": [args.problems]}
     with tempfile.TemporaryDirectory() as folder, torch.autocast(model.device.type, torch.bfloat16):
         config = EvalConfig(folder, max_problems=args.test_problems, **options)
         run = make_builder(model, args).evaluate(args.test, config)

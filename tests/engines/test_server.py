@@ -5,6 +5,7 @@ import json
 import random
 import threading
 import time
+from unittest.mock import Mock
 
 import pytest
 
@@ -13,6 +14,7 @@ from tests.fakes import problems, solver
 from tests.stand_in import serve
 from trl_search import DifficultyConfig, EngineConfig, JudgeReward, SearchConfig, SearchDatasetBuilder
 from trl_search.engines import server
+from trl_search.engines.vllm import VLLMEngine
 from trl_search.errors import InputError, RunError
 
 KEY = "sk-very-secret"
@@ -172,3 +174,10 @@ def test_the_judge_runs_on_the_default_engine_within_a_build(model_dir, tmp_path
     judge = JudgeReward(model_dir, prompt="{solution}", max_completion_length=30)
     run = SearchDatasetBuilder(model_dir, reward_func=judge).build(rows, SearchConfig(tmp_path, max_rollouts=5))
     assert run.stats["ungraded"] >= 3 and run.stats["correct"] == run.stats["skipped"] == 0
+
+
+@pytest.mark.parametrize("reason", ["abort", "error"])
+def test_a_request_that_vllm_failed_in_process_is_not_taken_for_a_cut_off_rollout(reason):
+    output = Mock(request_id="1", outputs=[Mock(token_ids=[5], finish_reason=reason)])
+    with pytest.raises(RunError, match=reason):
+        VLLMEngine.step(Mock(**{"llm.llm_engine.step.return_value": [output]}))

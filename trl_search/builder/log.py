@@ -4,6 +4,7 @@ import json
 import mmap
 import os
 import sqlite3
+from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +14,7 @@ from trl_search.errors import InputError
 from trl_search.search.tree import Rollout, Step, Verdict
 
 _ID = slice(len('{"problem":"'), len('{"problem":"') + 16)
-_dumps = json.JSONEncoder(separators=(",", ":")).encode
+_dumps = json.JSONEncoder(separators=(",", ":"), default=array.tolist).encode
 
 
 @dataclass
@@ -112,7 +113,7 @@ def _apply(history: History, entry: dict[str, Any]) -> None:
         history.failure = entry["failure"]
         return
     history.seconds += entry.pop("seconds")
-    entry["steps"] = [Step(*step) for step in entry["steps"]]
+    entry["steps"] = [Step(text, array("i", ids)) for text, ids in entry["steps"]]
     entry["verdict"] = Verdict(entry["verdict"])
     rollout = Rollout(**entry)
     # A rollout that was cut off, and then continued under a higher limit, is logged again in full.

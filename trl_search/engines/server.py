@@ -15,7 +15,7 @@ from yarl import URL
 from trl_search.background import BackgroundLoop
 from trl_search.engines.base import Completion, Engine, Images, Request
 from trl_search.engines.model import ModelSource
-from trl_search.engines.vllm import sampling_params
+from trl_search.engines.vllm import TRUNCATED, sampling_params
 from trl_search.errors import BadProblem, InputError, RunError
 from trl_search.problems.images import data_url
 from trl_search.problems.messages import Messages, in_parts
@@ -24,7 +24,6 @@ from trl_search.problems.messages import Messages, in_parts
 KEY_VARIABLE = "TRL_SEARCH_API_KEY"
 LONGEST_WAIT = 60
 
-_TRUNCATED = {"stop": False, "length": True}
 T = TypeVar("T")
 
 
@@ -130,7 +129,7 @@ class ServerEngine(_HTTPEngine):
     async def _complete(self, request: Request) -> Completion:
         def read(reply: Any) -> Completion:
             choice = reply["choices"][0]
-            truncated = _TRUNCATED[choice["finish_reason"]]
+            truncated = TRUNCATED[choice["finish_reason"]]
             if (ids := choice.get("token_ids")) is None:  # Only vLLM returns them.
                 ids = self.source.tokenizer.encode(choice["text"], add_special_tokens=False)
             return Completion(ids, truncated, len(request.ids), reply["usage"]["completion_tokens"])
@@ -150,7 +149,7 @@ class ServerEngine(_HTTPEngine):
                     "`processor_kwargs` and the server's `--mm-processor-kwargs` the same values."
                 )
             choice = reply["choices"][0]
-            return Completion.of(request, choice["token_ids"], _TRUNCATED[choice["finish_reason"]])
+            return Completion.of(request, choice["token_ids"], TRUNCATED[choice["finish_reason"]])
 
         body = {
             "model": self.model,

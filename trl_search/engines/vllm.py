@@ -8,7 +8,10 @@ from typing import Any
 from trl_search.engines.base import Completion, Request
 from trl_search.engines.model import ModelSource
 from trl_search.engines.stepped import SteppedEngine
-from trl_search.errors import InputError
+from trl_search.errors import InputError, RunError
+
+TRUNCATED = {"stop": False, "length": True}
+"""By vLLM's finish reason. With any other, such as `abort` or `error`, the request failed and is no rollout."""
 
 
 def require_vllm() -> None:
@@ -101,7 +104,9 @@ class VLLMEngine(SteppedEngine):
     def step(self) -> dict[int, Completion]:
         finished = {}
         for output in self.llm.llm_engine.step():
-            ids, truncated = list(output.outputs[0].token_ids), output.outputs[0].finish_reason != "stop"
+            ids, reason = list(output.outputs[0].token_ids), output.outputs[0].finish_reason
+            if (truncated := TRUNCATED.get(reason)) is None:
+                raise RunError(f"vLLM ended a request with {reason!r}; see its log. Run again to resume.")
             finished[int(output.request_id)] = Completion(ids, truncated, len(output.prompt_token_ids), len(ids))
         return finished
 

@@ -1,6 +1,7 @@
 """Cut a solution into steps that are worth forking at."""
 
 import re
+from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
@@ -52,4 +53,4 @@ def cut_steps(prefix: str, pieces: Sequence[str], ids: Sequence[int], splitter: 
     offsets = (offset - len(prefix) for offset in accumulate(map(len, parts)))
     cuts = {bisect_left(ends, offset) for offset in offsets if offset > 0}
     bounds = [0, *sorted(cut for cut in cuts if ends[cut] < len(text)), len(pieces)]
-    return [Step(text[ends[start] : ends[end]], ids[start:end]) for start, end in pairwise(bounds)]
+    return [Step(text[ends[start] : ends[end]], array("i", ids[start:end])) for start, end in pairwise(bounds)]

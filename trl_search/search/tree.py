@@ -1,11 +1,12 @@
 """A problem's rollouts, merged where they begin alike."""
 
 import re
+from array import array
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 MAX_OVERLAP = 0.6
 """A solution is distinct if at most this share of its 4-grams occurs in any one solution before it."""
@@ -23,6 +24,7 @@ class Verdict(StrEnum):
 class Step(NamedTuple):
     text: str
     ids: Sequence[int]
+    """Best an array: as a list, they take ten times the memory."""
 
 
 @dataclass(slots=True)
@@ -90,7 +92,7 @@ class Tree:
         """Nodes with more than one child."""
         self.solutions: list[Node] = []
         """The leaves of the distinct right rollouts, in the order found."""
-        self._grams: list[set[Any]] = []
+        self._grams: list[array[int]] = []
         self._works_out = cache(works_out)
 
     def arrives(self, node: Node) -> bool:
@@ -123,10 +125,10 @@ class Tree:
 
     def _keep_if_distinct(self, leaf: Node) -> None:
         tokens = leaf.ids() or _words(leaf.text())
-        grams: set[Any] = set(zip(tokens, tokens[1:], tokens[2:], tokens[3:], strict=False)) or {tuple(tokens)}
-        if all(len(grams & kept) <= MAX_OVERLAP * len(grams) for kept in self._grams):
+        grams = set(map(hash, zip(tokens, tokens[1:], tokens[2:], tokens[3:], strict=False))) or {hash(tuple(tokens))}
+        if all(len(grams.intersection(kept)) <= MAX_OVERLAP * len(grams) for kept in self._grams):
             self.solutions.append(leaf)
-            self._grams.append(grams)
+            self._grams.append(array("q", grams))
 
 
 def _words(text: str) -> Sequence[object]:

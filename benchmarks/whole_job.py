@@ -1,0 +1,102 @@
+"""Distinct right solutions a minute of a whole `trl-search build`, and of datatrove sampling from the same server."""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from multiprocessing import get_context
+from pathlib import Path
+from urllib.request import urlopen
+
+from trl_search.problems.config import ProblemConfig
+from trl_search.problems.reader import ProblemReader
+
+CAP = 8
+
+
+def sample_with_datatrove(url: str, folder: str, args) -> None:
+    """The other job: sample, check, and keep the distinct ones. It gets our reader, prompt and checker."""
+    from datatrove.data import Document
+    from datatrove.executor import LocalPipelineExecutor
+    from datatrove.pipeline.inference.run_inference import InferenceConfig, InferenceRunner
+    from datatrove.pipeline.writers import JsonlWriter
+    from tokenizers import Tokenizer
+
+    from trl_search import check_answer
+    from trl_search.search.tree import Rollout, Step, Tree, Verdict
+
+    async def rollout(document, generate):
+        body = {"messages": [{"role": "user", "content": document.text}], "max_tokens": args.length}
+        result = await generate(body | {"temperature": args.temperature})
+        right = check_answer(result.text, document.metadata["answer"], question=document.text)
+        return result.text if right and result.finish_reason == "stop" else ""
+
+    problems = ProblemReader(args.problems, ProblemConfig(max_problems=args.max_problems))
+    documents = [
+        Document(each.text, each.id, metadata={"answer": each.answer}) for each in problems if not each.skipped
+    ]
+    config = InferenceConfig("endpoint", args.model, endpoint_url=url, rollouts_per_document=args.samples)
+    runner = InferenceRunner(rollout, config, JsonlWriter(folder, compression=None))
+    LocalPipelineExecutor([documents, runner], logging_dir=f"{folder}/logs").run()
+
+    tokenizer, trees = Tokenizer.from_pretrained(args.model), []
+    for line in Path(folder, "00000.jsonl").read_text().splitlines():
+        trees.append(tree := Tree())
+        for number, text in enumerate(filter(None, json.loads(line)["metadata"]["rollout_results"])):
+            tree.add(Rollout(number, None, 0, [Step(text, tokenizer.encode(text).ids)], Verdict.RIGHT))
+    Path(folder, "counts.json").write_text(json.dumps([len(tree.solutions[:CAP]) for tree in trees]))
+
+
+def datatrove(url: str, folder: str, args) -> tuple[int, int]:
+    job = get_context("spawn").Process(target=sample_with_datatrove, args=(url, folder, args))
+    job.start()
+    job.join()
+    counts = json.loads(Path(folder, "counts.json").read_text())
+    return sum(counts), sum(map(bool, counts))
+
+
+def build(url: str, folder: str, args, entry: str) -> tuple[int, int]:
+    strategy, temperature, length, rollouts = entry.split(":")
+    options = {"model_name_or_path": args.model, "dataset_name": args.problems, "max_problems": args.max_problems}
+    options |= {"output_dir": folder, "vllm_server_base_url": url, "max_solutions": CAP, "max_pairs": 0}
+    options |= {"strategy": strategy, "temperature": temperature, "max_completion_length": length}
+    flags = [f"--{name}={value}" for name, value in (options | {"max_rollouts": rollouts}).items()]
+    subprocess.run([sys.executable, "-m", "trl_search", "build", *flags], check=True, stdout=subprocess.DEVNULL)
+    stats = json.loads(Path(folder, "stats.json").read_text())
+    return stats["rows"]["sft"], stats["solved"]
+
+
+def main():
+    from benchmarks.serving import vllm_server
+
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("problems")
+    parser.add_argument("builds", nargs="+", help="STRATEGY:TEMPERATURE:LENGTH:ROLLOUTS")
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
+    parser.add_argument("--max_problems", type=int, default=48)
+    parser.add_argument("--samples", type=int, default=8, help="This and the next two are datatrove's.")
+    parser.add_argument("--temperature", type=float, default=0.45)
+    parser.add_argument("--length", type=int, default=224)
+    parser.add_argument("--eager", action="store_true")
+    args = parser.parse_args()
+    flags = ["--max-model-len", "1024", "--max-num-seqs", "256", "--generation-config", "vllm"]
+    with vllm_server(args.model, *flags, *["--enforce-eager"] * args.eager, VLLM_SERVER_DEV_MODE="1") as url:
+        rates = []
+        for entry in ("datatrove", *args.builds):
+            urlopen(f"{url}/reset_prefix_cache", b"").close()
+            with tempfile.TemporaryDirectory() as folder:
+                started = time.perf_counter()
+                distinct, solved = build(url, folder, args, entry) if rates else datatrove(url, folder, args)
+                seconds = time.perf_counter() - started
+            rates.append(60 * distinct / seconds)
+            print(
+                f"== {entry}: {distinct} distinct solutions of {solved} problems in {seconds:.0f} s: "
+                f"{rates[-1]:.1f} a minute, {rates[-1] / rates[0]:.2f}x",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()
