@@ -8,11 +8,11 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 
-# The trainer, whether TRL's LM head skips the positions without loss (as it does on a GPU), and options.
+# The trainer; whether it is given our gains in a CPU's LM head (narrow tiles, and no positions without loss); options.
 ENTRIES = {
     "trl": ("DPOTrainer", False, {}),
-    "trl, GPU's head": ("DPOTrainer", True, {}),
-    "unpacked, GPU's head": ("BranchDPOTrainer", True, {"pack_shared_prefixes": False}),
+    "trl, fast head": ("DPOTrainer", True, {}),
+    "unpacked, fast head": ("BranchDPOTrainer", True, {"pack_shared_prefixes": False}),
     "packed": ("BranchDPOTrainer", False, {}),
     "packed, grouped": ("BranchDPOTrainer", False, {"group_by_problem": True}),
 }
@@ -48,10 +48,12 @@ def measure(entry, args):
     from transformers import TrainerCallback
 
     import trl_search
+    from trl_search.trainers.packing import narrow_head
 
-    name, compact_head, options = ENTRIES[entry]
-    if compact_head:
+    name, fast_head, options = ENTRIES[entry]
+    if fast_head and not torch.cuda.is_available():
         trl.trainer.utils._use_triton = lambda device: True
+        narrow_head().start()
     package, pairs, times = trl if name == "DPOTrainer" else trl_search, load_pairs(args), []
 
     class Clock(TrainerCallback):

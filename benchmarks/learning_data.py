@@ -43,11 +43,11 @@ def main():
     parser.add_argument("--test", required=True)
     parser.add_argument("--test_problems", type=int)
     parser.add_argument("--batch_size", type=int, default=32)
-    parser.add_argument("--sft_steps", type=int, default=120)
+    parser.add_argument("--sft_steps", type=int, default=60)
     parser.add_argument("--sft_rate", type=float, default=3e-4)
     parser.add_argument("--dpo_on", nargs="*", default=[], help="The entries whose pairs are trained on too.")
     parser.add_argument("--dpo_steps", type=int, default=40)
-    parser.add_argument("--dpo_rate", type=float, default=2e-5)
+    parser.add_argument("--dpo_rate", type=float, default=1e-5)
     args = parser.parse_args()
     print(f"Before: {accuracy(load(args.model), args):.1f}", flush=True)
     for entry in args.entries:

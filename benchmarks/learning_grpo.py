@@ -19,8 +19,8 @@ def main():
     parser.add_argument("--split", default="test")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--max_problems", type=int, default=1500)
-    parser.add_argument("--steps", type=int, default=40)
-    parser.add_argument("--rate", type=float, default=1e-4)
+    parser.add_argument("--steps", type=int, default=30)
+    parser.add_argument("--rate", type=float, default=4e-5)
     args = parser.parse_args()
     args.arithmetic, args.test, args.test_problems = True, args.folder / f"{args.split}.jsonl", None
     model, results = args.folder / "model", {"random": [], "selected": []}

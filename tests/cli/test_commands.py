@@ -18,6 +18,10 @@ RECIPES = sorted(path for path in Path("recipes").glob("*/*/*.yaml"))
 COIN = ["--reward_func", "tests.tiny.coin_reward"]
 
 
+def build(model, dataset, output_dir, *flags):
+    run("build", "--model_name_or_path", model, "--dataset_name", dataset, "--output_dir", output_dir, *flags)
+
+
 @pytest.fixture
 def file(tmp_path):
     (tmp_path / "problems.jsonl").write_text("\n".join(map(json.dumps, problems(4))))
@@ -134,32 +138,14 @@ def test_a_cards_settings_make_the_same_run_again(model_dir, file, tmp_path):
 )
 def test_bad_input_is_one_message(flags, message, model_dir, file, tmp_path):
     with pytest.raises(SystemExit, match=message):
-        run(
-            "build",
-            "--model_name_or_path",
-            model_dir,
-            "--dataset_name",
-            file,
-            "--output_dir",
-            tmp_path / "run",
-            *flags,
-        )
+        build(model_dir, file, tmp_path / "run", *flags)
     assert not (tmp_path / "run").exists()
 
 
 def test_a_missing_extra_comes_with_its_install_command(model_dir, file, tmp_path, monkeypatch):
     monkeypatch.setattr("trl_search.engines.vllm.find_spec", lambda name: None)
     with pytest.raises(SystemExit, match=r"pip install 'trl\[vllm\]'"):
-        run(
-            "build",
-            "--model_name_or_path",
-            model_dir,
-            "--dataset_name",
-            file,
-            "--output_dir",
-            tmp_path / "run",
-            "--use_vllm",
-        )
+        build(model_dir, file, tmp_path / "run", "--use_vllm")
 
 
 @pytest.fixture(scope="module")

@@ -43,15 +43,8 @@ def free_port():
 
 
 def launch(config, *words, processes=2, **environment):
-    command = [
-        "accelerate",
-        "launch",
-        "--config_file",
-        f"recipes/accelerate_configs/{config}.yaml",
-        "--num_processes",
-        processes,
-    ]
-    command += ["--mixed_precision", "no", "--main_process_port", free_port(), "-m", "trl_search", *words]
+    command = f"accelerate launch --config_file recipes/accelerate_configs/{config}.yaml --mixed_precision no".split()
+    command += ["--num_processes", processes, "--main_process_port", free_port(), "-m", "trl_search", *words]
     return subprocess.run(
         list(map(str, command)),
         env=os.environ | ENVIRONMENT | environment,
@@ -128,15 +121,8 @@ def test_the_slurm_script_joins_two_nodes(model_dir, tmp_path):
         "SLURM_GPUS_PER_NODE": "1",
         "SLURM_JOB_ID": str(free_port()),
     }
-    command = [
-        "bash",
-        "recipes/slurm/launch.sbatch",
-        "ddp",
-        "eval",
-        *search_flags(model_dir, tmp_path, 3),
-        "--output_dir",
-        tmp_path / "a run",
-    ]
+    command = ["bash", "recipes/slurm/launch.sbatch", "ddp", "eval", *search_flags(model_dir, tmp_path, 3)]
+    command += ["--output_dir", tmp_path / "a run"]
     environment = os.environ | ENVIRONMENT | slurm | {"PATH": f"{tmp_path}:{ENVIRONMENT['PATH']}"}
     subprocess.run(list(map(str, command)), env=environment, check=True, timeout=300)
     assert (
@@ -151,35 +137,12 @@ def test_the_slurm_script_joins_two_nodes(model_dir, tmp_path):
 )
 def test_trainers_save_resume_and_reload(command, config, lora, model_dir, tmp_path):
     flags = ["--model_name_or_path", model_dir, "--output_dir", tmp_path / "out", "--resume_from_checkpoint", "latest"]
-    flags += [
-        "--bf16",
-        "false",
-        "--ddp_backend",
-        "gloo",
-        "--report_to",
-        "none",
-        "--save_steps",
-        "1",
-        "--max_steps",
-        "3",
-        "--logging_steps",
-        "1",
-        "--learning_rate",
-        "1e-2",
-        "--per_device_train_batch_size",
-        "2",
-    ]
+    flags += "--bf16 false --ddp_backend gloo --report_to none --save_steps 1 --max_steps 3 --logging_steps 1".split()
+    flags += "--learning_rate 1e-2 --per_device_train_batch_size 2".split()
     flags += ["--use_cpu"] * (config == "ddp") + ["--use_peft"] * lora
     if command == "adastar":
-        flags += [
-            *search_flags(model_dir, tmp_path, 15)[2:4],
-            "--eval_dataset_name",
-            tmp_path / "problems.jsonl",
-            "--initial_steps",
-            2,
-            "--max_completion_length",
-            40,
-        ]
+        flags += [*search_flags(model_dir, tmp_path, 15)[2:4], "--eval_dataset_name", tmp_path / "problems.jsonl"]
+        flags += "--initial_steps 2 --max_completion_length 40".split()
         flags += ["--reward_func", "tests.cli.test_launch.only_rank_zero_succeeds"]
     else:
         builder(model_dir).build(problems(3), SearchConfig(tmp_path / "data"))

@@ -123,6 +123,7 @@ def test_bad_input_names_its_cause(source, config, message):
         ("old.csv", "question,answer\ncafé,1\n".encode("cp1252"), "not UTF-8"),
         ("twice.csv", b"question,answer,answer\nP,1,2\n", "two columns named 'answer'"),
         ("open.csv", b'question,answer\n"P,1\nQ,2\n', "unexpected end of data"),
+        ("title.csv", b"Week 3\n\nquestion,answer\nP,1\n", "'Week 3'; delete any lines above the real header"),
         ("cut.json", b'[{"question": "P"', "Cannot read"),
         ("sheet.xlsx", b"PK", ".jsonl, .json, .csv"),
     ],

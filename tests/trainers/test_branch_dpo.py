@@ -4,6 +4,7 @@ import random
 
 import pytest
 import torch
+import trl.trainer.utils
 from datasets import Dataset
 from peft import LoraConfig, PromptTuningConfig
 from trl import DPOConfig, DPOTrainer
@@ -14,6 +15,7 @@ from trl_search import BranchDPOConfig, BranchDPOTrainer, SearchConfig
 from trl_search.errors import InputError
 from trl_search.trainers import packed_attention
 from trl_search.trainers.pack import Pack
+from trl_search.trainers.packing import CPU_HEAD_TILE
 
 LOSSES = "sigmoid hinge ipo exo_pair nca_pair robust bco_pair sppo_hard aot aot_unpaired"
 LOSSES += " apo_zero apo_down discopop sft sigmoid_norm udpo"
@@ -309,3 +311,7 @@ def test_attention_grows_with_the_sequences_and_not_with_the_square_of_the_batch
         return sum(block.mask.numel() for block in blocks)
 
     assert mask_cells(8) <= 4 * mask_cells(2) * 1.01 < 0.6 * 8 * 4096**2
+
+
+def test_trl_still_has_the_tile_size_that_packing_narrows_on_a_cpu():
+    assert trl.trainer.utils._CHUNKED_LOGPROB_CHUNK_SIZE > CPU_HEAD_TILE

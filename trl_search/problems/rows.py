@@ -140,7 +140,8 @@ def _table(file: Any) -> Iterator[Row]:
     for cells in filled:
         if any(cells[len(header) :]):
             yield BadProblem(
-                f"line {lines.line_num} has more cells than the header; put text with a separator in quotes"
+                f"line {lines.line_num} has more cells than the header, {', '.join(header)[:60]!r}; delete any lines "
+                "above the real header, and put text with a separator in quotes"
             )
         else:
             yield {name: cell.replace("\r\n", "\n") for name, cell in zip(header, cells, strict=False) if name.strip()}

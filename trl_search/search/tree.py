@@ -5,7 +5,6 @@ from array import array
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from functools import cache
 from typing import NamedTuple
 
 MAX_OVERLAP = 0.6
@@ -56,6 +55,8 @@ class Node:
     wins: int = 0
     losses: int = 0
     """Visits that were graded wrong."""
+    arrives: bool | None = None
+    """Once `Tree.arrives` has been asked."""
     children: dict[tuple[str, bool], "Node"] = field(default_factory=dict, repr=False)
 
     @property
@@ -93,11 +94,13 @@ class Tree:
         self.solutions: list[Node] = []
         """The leaves of the distinct right rollouts, in the order found."""
         self._grams: list[array[int]] = []
-        self._works_out = cache(works_out)
+        self._works_out = works_out
 
     def arrives(self, node: Node) -> bool:
         """The checker's verdict on one step: whether its last result is the right answer."""
-        return self._works_out(node.step.text)
+        if node.arrives is None:
+            node.arrives = self._works_out(node.step.text)
+        return node.arrives
 
     def start_of(self, rollout: Rollout) -> Node:
         return self.root if rollout.parent is None else self.leaves[rollout.parent].path()[rollout.depth - 1]

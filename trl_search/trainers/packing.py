@@ -3,12 +3,17 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
+from unittest.mock import patch
 
 import torch
+import trl.trainer.utils
 
 from trl_search.engines.architecture import layers_outside_attention, trial_tolerance, without_adapter
 from trl_search.trainers import packed_attention
 from trl_search.trainers.pack import IGNORE, Pack
+
+CPU_HEAD_TILE = 2048
+"""Vocabulary entries that the LM head scores at a time. TRL's tiles suit a GPU, and swamp a CPU's caches."""
 
 _PER_TOKEN_OUTPUTS = ("log_probs", "entropy", "log_sum_sq_probs", "mean_logits", "is_top1")
 _BATCH_KEYS = {"input_ids", "attention_mask", "completion_mask", "ref_chosen_logps", "ref_rejected_logps"}
@@ -59,11 +64,17 @@ def packed(model: Any, pack: Pack) -> Iterator[None]:
     with ExitStack() as undo:
         undo.callback(packed_attention.current.reset, packed_attention.current.set((pack, back_end)))
         undo.callback(setattr, config, "_attn_implementation", back_end)
+        if pack.paths.is_cpu:
+            undo.enter_context(narrow_head())
         undo.enter_context(model.register_forward_pre_hook(before_model, with_kwargs=True))
         undo.enter_context(causal_lm.base_model.register_forward_pre_hook(before_backbone, with_kwargs=True))
         undo.enter_context(causal_lm.base_model.register_forward_hook(after_backbone))
         undo.enter_context(model.register_forward_hook(after_model))
         yield
+
+
+def narrow_head() -> Any:
+    return patch.object(trl.trainer.utils, "_CHUNKED_LOGPROB_CHUNK_SIZE", CPU_HEAD_TILE, create=True)
 
 
 def batch_obstacle(batch: dict[str, Any]) -> str | None:
