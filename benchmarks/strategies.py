@@ -1,4 +1,4 @@
-"""Distinct right solutions, at most 8 a problem, per generated token at equal budgets. Ratios are to the first entry."""
+"""Distinct right solutions, at most 8 a problem, per token at equal budgets. The first entry is the base."""
 
 import numpy as np
 import pandas as pd
