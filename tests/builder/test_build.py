@@ -1,8 +1,10 @@
 import asyncio
+import gc
 import json
 import re
 import signal
 import threading
+import weakref
 
 import pytest
 from datasets import load_dataset
@@ -11,6 +13,7 @@ from tests import tiny
 from tests.fakes import ScriptedEngine, builder, problems, solver
 from trl_search import SearchConfig, SearchRun, check_answer
 from trl_search.errors import BadProblem, InputError, RunError
+from trl_search.problems.prompts import Prompter
 
 
 def content(turns):
@@ -211,3 +214,21 @@ def test_a_build_runs_inside_a_notebooks_event_loop(model_dir, tmp_path):
 def test_the_progress_bar_ends_on_the_runs_numbers(model_dir, tmp_path, capsys):
     builder(model_dir, ScriptedEngine(solver(lambda n: n % 4 > 0))).build(problems(8), SearchConfig(tmp_path))
     assert re.search(r"100%.*8/8 problems, 75% solved, [\d,]+ tokens/s, 00:00 left", capsys.readouterr().err)
+
+
+def test_a_finished_problems_prompt_is_freed_without_the_garbage_collector(model_dir, tmp_path, monkeypatch):
+    """It holds the decoded images, and the collector runs too seldom to bound them."""
+    alive, counts, make = weakref.WeakValueDictionary(), [], Prompter.prompt
+
+    def prompt(self, problem):
+        alive[problem.id] = made = make(self, problem)
+        counts.append(len(alive))
+        return made
+
+    monkeypatch.setattr(Prompter, "prompt", prompt)
+    gc.disable()
+    try:
+        builder(model_dir, ScriptedEngine(batch_size=2)).build(problems(100), SearchConfig(tmp_path, max_rollouts=3))
+    finally:
+        gc.enable()
+    assert len(counts) == 100 and max(counts) < 30

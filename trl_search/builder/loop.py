@@ -144,7 +144,8 @@ class SearchLoop:
             self._when_done(self.engine.submit(attempt.request), partial(self._sampled, search, attempt))
 
     def _when_done(self, future: Future[Any], handle: Callable[[Future[Any]], None]) -> None:
-        future.add_done_callback(lambda _: self._events.put(partial(handle, future)))
+        # A callback that closed over `future` would make a cycle, and keep the images until the collector next ran.
+        future.add_done_callback(lambda done: self._events.put(partial(handle, done)))
 
     def _sampled(self, search: Search, attempt: Attempt, future: Future[Any]) -> None:
         self._sampling -= 1
