@@ -81,9 +81,11 @@ def main():
 
     with tempfile.TemporaryDirectory() as folder:
         options = {"output_dir": args.output_dir or folder, "max_completion_length": 70 * args.paragraphs}
-        search = SearchConfig(strategy=args.strategy, max_rollouts=args.max_rollouts, **options)
-        run = partial(builder.filter, config=DifficultyConfig(**options)) if args.images else None
-        run = run or partial(builder.build, config=search)
+        if args.images:
+            run = partial(builder.filter, config=DifficultyConfig(**options))
+        else:
+            config = SearchConfig(strategy=args.strategy, max_rollouts=args.max_rollouts, **options)
+            run = partial(builder.build, config=config)
         started = time.perf_counter()
         stats = run(problems()).stats
         ended = time.perf_counter()
