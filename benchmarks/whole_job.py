@@ -82,6 +82,7 @@ def main():
     parser.add_argument("--eager", action="store_true")
     args = parser.parse_args()
     flags = ["--max-model-len", "1024", "--max-num-seqs", "256", "--generation-config", "vllm"]
+    flags += ["--block-size", "32"]  # On a CPU the default is 128, and shorter prompts would never be cached.
     with vllm_server(args.model, *flags, *["--enforce-eager"] * args.eager, VLLM_SERVER_DEV_MODE="1") as url:
         rates = []
         for entry in ("datatrove", *args.builds):

@@ -7,11 +7,10 @@ from typing import Any
 
 from trl_search.answers.extract import Statement, find_statement, sentences
 from trl_search.answers.notation import normalize, spell_in_digits
-from trl_search.answers.prose import expressions, is_prose, numbers_in, stated_value
+from trl_search.answers.prose import is_prose, stated_value
 from trl_search.answers.quantity import read_quantity, same_quantity
 from trl_search.answers.reference import MAX_ANSWER_LENGTH, NO, YES, Reference, read_reference
 from trl_search.answers.symbolic import same_expression
-from trl_search.errors import BadProblem
 
 _LETTER = r"(?<![a-zA-Z\d'])[A-J](?![a-zA-Z\d'])"
 _PICK = re.compile(
@@ -49,21 +48,6 @@ def check_answer(completion: str, answer: Any, *, question: str = "", choices: S
     if reference.kind == "words":
         return given == _plain(reference.normal) or _same_quantity(spell_in_digits(reference.normal), given)
     return given == reference.normal
-
-
-def works_out(step: str, answer: Any, question: str) -> bool:
-    """Whether the last equation in `step` ends in the reference, which must be a number that the question lacks."""
-    try:
-        expected = read_quantity(read_reference(answer).normal) if "=" in step else None
-    except BadProblem:
-        return False
-    if not expected:
-        return False
-    equation = next((sentence for sentence in reversed(sentences(step)) if "=" in sentence), "")
-    results = [found for found in expressions(normalize(equation[-MAX_ANSWER_LENGTH:])) if found.computed]
-    if not results or results[-1].doubted or not (result := read_quantity(results[-1].text)):
-        return False
-    return same_quantity(result, expected, question) and result not in numbers_in(question)
 
 
 def final_answer(completion: str, reference: Reference, question: str = "", choices: Sequence[str] = ()) -> str | None:

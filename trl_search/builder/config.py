@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from trl_search.errors import InputError
 from trl_search.options import option, require_choice, require_range
-from trl_search.problems.config import ProblemConfig
+from trl_search.problems.config import INSTRUCTION, ProblemConfig, boxed_line
 from trl_search.search.adaptive import Adaptive
 from trl_search.search.difficulty import MCTSDifficulty, PassRate
 from trl_search.search.fastmcts import FastMCTS
@@ -95,7 +95,7 @@ class SearchConfig(RunConfig):
         False, "Write conversations even if the model's own template would mangle them. For another model to learn."
     )
 
-    rescue: bool = option(True, "Adaptive: ask a rollout that had the answer, and lost it, to conclude from there.")
+    rescue: bool = option(True, "Adaptive: end a rollout as soon as it has worked out the answer.")
 
     adaptive_stay: bool = option(True, "FastMCTS: fork at a node whose score is near, but not at, 0 or 1.")
     dynamic_exploration: bool = option(True, "FastMCTS: scale exploration by the parent's score.")
@@ -115,7 +115,8 @@ class SearchConfig(RunConfig):
             return Rejection(self.max_rollouts, self.max_solutions if self.stop_early else None)
         enough = (self.max_solutions, self.max_pairs) if self.stop_early else None
         if self.strategy == "adaptive":
-            return Adaptive(self.max_rollouts, enough, self.rescue)
+            last_line = boxed_line if self.instruction == INSTRUCTION else None
+            return Adaptive(self.max_rollouts, enough, self.rescue, last_line)
         return FastMCTS(
             self.max_rollouts,
             enough,

@@ -1,7 +1,9 @@
 """The translation between a tree's rollouts and an engine's requests."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from trl_search.builder.config import RolloutConfig
@@ -13,7 +15,7 @@ from trl_search.problems.pieces import Detokenizer, cut_at_stop
 from trl_search.problems.problem import Problem
 from trl_search.problems.prompts import Prompt, Prompter
 from trl_search.search.steps import StepSplitter, cut_steps, split_steps
-from trl_search.search.strategy import Steering
+from trl_search.search.strategy import Ending, Steering
 from trl_search.search.tree import Node, Rollout, Step, Verdict
 
 
@@ -26,9 +28,12 @@ class Attempt:
     request: Request
     length_limit: int
     opening: str
-    lead_in: list[int]
     cut_short: Rollout | None
     """The rollout that it carries on, which a lower length limit had cut off."""
+
+    def ending(self, sampled: Sequence[int]) -> str | None:
+        """The text with which its strategy ends it after these tokens."""
+        return self.request.watch(sampled) if self.request.watch else None
 
 
 def rollout_seed(*parts: object) -> int:
@@ -69,23 +74,24 @@ class Sampler:
         if room <= len(prefix):
             length = len(prompt.ids) + len(prefix)
             raise BadProblem(f"its prompt of {length} tokens fills the model's context of {self.context_length}")
-        lead_in = []
-        if steering.lead_in and not cut_short:
-            lead_in = self.prompter.tokenizer.encode(steering.lead_in, add_special_tokens=False)
-            lead_in = lead_in[: room - len(prefix) - 1]
-        prefix += lead_in
-        request = Request(prompt.ids + prefix, room - len(prefix), seed, self.sampling, prompt.messages, prompt.images)
-        return Attempt(number, start, request, limit, prompt.opening, lead_in, cut_short)
+        watch = None
+        if steering.ending and self.detokenizer:
+            watch = partial(_at_line_ends, steering.ending, self.detokenizer, prompt.opening, prefix)
+        ids, max_tokens = prompt.ids + prefix, room - len(prefix)
+        request = Request(ids, max_tokens, seed, self.sampling, prompt.messages, prompt.images, watch)
+        return Attempt(number, start, request, limit, prompt.opening, cut_short)
 
     def rollout(self, attempt: Attempt, completion: Completion) -> Rollout:
         """Cut what was sampled into steps. Unless it is truncated, it is still to be graded."""
-        start, earlier, kept = attempt.start, attempt.cut_short, []
+        start, earlier, kept, truncated = attempt.start, attempt.cut_short, [], completion.truncated
         if self.detokenizer is None:
             steps = [Step(text, ()) for text in self.splitter(completion.text or "")] or [Step("", ())]
         else:
-            ids = [*attempt.lead_in, *completion.ids]
+            ids = list(completion.ids)
             if ids and ids[-1] in self.sampling.stop_ids:
                 ids.pop()
+            if truncated and (ending := self._ending_ids(attempt, ids)):
+                ids, truncated = ids + ending, False
             if earlier:  # Others may have forked from its steps, so only the last is cut anew.
                 kept, ids = earlier.steps[:-1], [*earlier.steps[-1].ids, *ids]
             pieces = self.detokenizer.pieces(ids)
@@ -100,11 +106,32 @@ class Sampler:
             start.origin,
             start.depth,
             steps,
-            Verdict.TRUNCATED if completion.truncated else Verdict.UNGRADED,
+            Verdict.TRUNCATED if truncated else Verdict.UNGRADED,
             generated_tokens=completion.generated_tokens + (earlier.generated_tokens if earlier else 0),
             prompt_tokens=completion.prompt_tokens + (earlier.prompt_tokens if earlier else 0),
             length_limit=attempt.length_limit,
         )
+
+    def _ending_ids(self, attempt: Attempt, sampled: list[int]) -> list[int]:
+        """None if they would make the solution too long."""
+        if not (text := attempt.ending(sampled)):
+            return []
+        ids = self.prompter.tokenizer.encode(text, add_special_tokens=False)
+        given_up_early = self.config.max_completion_length - attempt.length_limit
+        return ids if len(sampled) + len(ids) <= attempt.request.max_tokens + given_up_early else []
+
+
+def _at_line_ends(
+    ending: Ending,
+    detokenizer: Detokenizer,
+    opening: str,
+    prefix: list[int],
+    sampled: Sequence[int],
+) -> str | None:
+    """Engines call this for every token, so most calls must cost next to nothing."""
+    if sampled and not detokenizer.pieces(sampled[-1:])[0].endswith("\n"):
+        return None
+    return ending(opening + "".join(detokenizer.pieces([*prefix, *sampled])))
 
 
 def reward_row(problem: Problem, start: Node, rollout: Rollout, plain: bool) -> dict[str, Any]:

@@ -55,9 +55,10 @@ class TrainingData(Tables):
                     "values": [node.wins / (node.wins + node.losses) for node in steps],
                 }
                 yield "stepwise", shared | row
-        for rollout in tree.rollouts.values():
-            if rollout.reward is not None:
-                self._longest = max(self._longest, rollout.prompt_tokens + rollout.generated_tokens)
+        prompt = next(iter(tree.rollouts.values())).prompt_tokens
+        for number, rollout in tree.rollouts.items():
+            if rollout.reward is not None:  # A chat-only API gives no ids, only their number.
+                self._longest = max(self._longest, prompt + max(tree.leaves[number].length, rollout.generated_tokens))
         yield from super().rows(problem, tree)
 
     def stats(self) -> dict[str, Any]:

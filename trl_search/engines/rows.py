@@ -17,6 +17,7 @@ class Row:
         self.ids = list(request.ids)
         self.rng = random.Random(request.seed)
         self.completion: Completion | None = None
+        self._sampled: list[int] = []
         self._tokenizer = tokenizer
 
     def identity(self) -> np.ndarray:
@@ -29,14 +30,15 @@ class Row:
     def append(self, token: int) -> None:
         """Add a drawn token, and set `completion` if it is the last."""
         self.ids.append(token)
-        start, sampling = len(self.request.ids), self.request.sampling
+        request, sampling = self.request, self.request.sampling
+        interrupted = request.interrupts(self._sampled, [token])
         stopped = token in sampling.stop_ids
         if sampling.stop_strings and not stopped:
             reach = max(len(stop.encode()) for stop in sampling.stop_strings)
-            tail = self._tokenizer.decode(self.ids[max(start, len(self.ids) - reach - 1) :])
+            tail = self._tokenizer.decode(self._sampled[-reach - 1 :])
             stopped = any(stop in tail for stop in sampling.stop_strings)
-        if stopped or len(self.ids) - start >= self.request.max_tokens:
-            self.completion = Completion.of(self.request, self.ids[start:], truncated=not stopped)
+        if stopped or interrupted or len(self._sampled) >= request.max_tokens:
+            self.completion = Completion.of(request, self._sampled, truncated=not stopped)
 
 
 def draw_tokens(logits: torch.Tensor, rows: Sequence[Row]) -> list[int]:

@@ -1,105 +1,23 @@
-"""OpenAI-compatible servers: those that continue token ids, and hosted ones that only chat."""
+"""A server that continues token ids."""
 
-import asyncio
 import json
-import os
-import random
-from abc import abstractmethod
-from collections.abc import Callable
-from concurrent.futures import Future
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any
 
-import aiohttp
-from yarl import URL
+from aiohttp import ClientResponse
 
-from trl_search.background import BackgroundLoop
-from trl_search.engines.base import Completion, Engine, Images, Request
+from trl_search.engines.base import Completion, Images, Request
+from trl_search.engines.http import UNREADABLE, HTTPEngine
 from trl_search.engines.model import ModelSource
 from trl_search.engines.vllm import TRUNCATED, sampling_params
-from trl_search.errors import BadProblem, InputError, RunError
+from trl_search.errors import InputError
 from trl_search.problems.images import data_url
-from trl_search.problems.messages import Messages, in_parts
 
-# A variable of our own, so that a key meant for one provider never goes to another's server.
-KEY_VARIABLE = "TRL_SEARCH_API_KEY"
-LONGEST_WAIT = 60
-
-T = TypeVar("T")
+STREAM_INTERVAL = 4
+"""Tokens in a message of a watched request. More messages cost the server time; fewer let it run past the stop."""
 
 
-class _HTTPEngine(Engine):
-    """Bounded concurrency, and retries with back-off."""
-
-    def __init__(self, source: ModelSource, base_url: str, batch_size: int):
-        self.source, self.config = source, source.engine
-        self.batch_size = self.config.max_batch_size or batch_size
-        self.model = self.config.served_model_name or source.name
-        url = URL(base_url.rstrip("/"))
-        if url.scheme not in ("http", "https") or url.user:
-            raise InputError(f"A server's address starts with http:// or https://. Its key goes in {KEY_VARIABLE}.")
-        self._url = url if url.path != "/" else url / "v1"
-        self._key = os.environ.get(KEY_VARIABLE, "").strip()
-
-    def start(self) -> None:
-        async def connect() -> None:
-            self._slots = asyncio.Semaphore(self.batch_size)
-            self._session = aiohttp.ClientSession(
-                headers={"Authorization": f"Bearer {self._key}"} if self._key else None,
-                timeout=aiohttp.ClientTimeout(total=self.config.request_timeout, sock_connect=10),
-                connector=aiohttp.TCPConnector(limit=0),
-            )
-
-        self._loop = BackgroundLoop()
-        self._loop.submit(connect()).result()
-
-    def submit(self, request: Request) -> Future[Completion]:
-        return self._loop.submit(self._complete(request))
-
-    def close(self) -> None:
-        if loop := self.__dict__.pop("_loop", None):
-            loop.cancel_all()
-            loop.submit(self._session.close()).result()
-            loop.close()
-
-    @abstractmethod
-    async def _complete(self, request: Request) -> Completion: ...
-
-    async def _call(self, url: URL, body: dict[str, Any] | None, read: Callable[[Any], T], retries: int) -> T:
-        """Send `body` until the server gives an answer that `read` can make sense of."""
-        async with self._slots:
-            for attempt in range(retries + 1):
-                wait = 0.5 * 2**attempt * random.uniform(1, 1.5)
-                try:
-                    async with self._session.request("POST" if body else "GET", url, json=body) as reply:
-                        text = await reply.text(errors="replace")
-                except (aiohttp.ClientError, TimeoutError) as error:
-                    fault = f"did not answer ({self._quote(str(error)) or 'timed out'})"
-                else:
-                    fault = f"answered {reply.status}: {self._quote(text)}"
-                    if reply.status == 200:
-                        try:
-                            return read(json.loads(text))
-                        except (json.JSONDecodeError, LookupError, TypeError):
-                            fault = f"answered nonsense: {self._quote(text)}"
-                    elif reply.status in (400, 413, 422):
-                        raise BadProblem(f"the server {fault}")
-                    elif reply.status in (401, 403):
-                        raise RunError(f"The server {fault}. Put its key in the variable {KEY_VARIABLE}.")
-                    elif reply.status < 500 and reply.status not in (408, 409, 429):
-                        fault += " (images need `vllm serve --enable-scale-out`)" * ("inference" in url.parts)
-                        break
-                    elif (asked := reply.headers.get("Retry-After", "")).isdigit():
-                        wait = max(wait, int(asked))
-                if attempt < retries:
-                    await asyncio.sleep(min(wait, LONGEST_WAIT))
-        raise RunError(f"The server at {url.with_query(None)} {fault}. Check that it is up, and run again.")
-
-    def _quote(self, text: str) -> str:
-        """The server's words, for a message or the log. Some servers repeat the key that they were sent."""
-        return " ".join((text.replace(self._key, "***") if self._key else text).split())[:300]
-
-
-class ServerEngine(_HTTPEngine):
+class ServerEngine(HTTPEngine):
     """`vllm serve`, or any server whose `/v1/completions` takes token ids."""
 
     def __init__(self, source: ModelSource):
@@ -125,6 +43,7 @@ class ServerEngine(_HTTPEngine):
         self.model = self.model if self.model in names else names[0]
         model = served[self.model]
         self.context_length = served.get(model.get("parent"), model).get("max_model_len")
+        self._streams_ids = model.get("owned_by") == "vllm"
 
     async def _complete(self, request: Request) -> Completion:
         def read(reply: Any) -> Completion:
@@ -137,7 +56,11 @@ class ServerEngine(_HTTPEngine):
         if request.images:
             return await self._complete_with_images(request, request.images)
         body = {"model": self.model, "prompt": list(request.ids), "return_token_ids": True, **sampling_params(request)}
-        return await self._call(self._url / "completions", body, read, self.config.max_retries)
+        url, retries = self._url / "completions", self.config.max_retries
+        if request.watch and self._streams_ids:
+            body |= {"stream": True, "stream_interval": STREAM_INTERVAL}
+            return await self._call(url, body, read, retries, partial(_follow, request))
+        return await self._call(url, body, read, retries)
 
     async def _complete_with_images(self, request: Request, images: Images) -> Completion:
         """Only this endpoint, which `vllm serve --enable-scale-out` adds, takes both token ids and images."""
@@ -161,43 +84,22 @@ class ServerEngine(_HTTPEngine):
         return await self._call(self._url.parent / "inference/v1/generate", body, read, self.config.max_retries)
 
 
-class ChatEngine(_HTTPEngine):
-    """A hosted API that takes messages and returns text. Such APIs refuse fields that OpenAI's does not have."""
-
-    def __init__(self, source: ModelSource):
-        super().__init__(source, str(source.engine.chat_api_base_url), batch_size=16)
-
-    async def _complete(self, request: Request) -> Completion:
-        def read(reply: Any) -> Completion:
-            choice, usage = reply["choices"][0], reply["usage"]
-            message = choice["message"]
-            text = message["content"] or ""
-            if reasoning := message.get("reasoning_content") or message.get("reasoning"):
-                text = f"<think>\n{reasoning.strip()}\n</think>\n\n{text.lstrip()}"
-            truncated = choice["finish_reason"] != "stop"
-            return Completion((), truncated, usage["prompt_tokens"], usage["completion_tokens"], text)
-
-        sampling = request.sampling
-        body = {
-            "model": self.model,
-            "messages": _with_images(request.messages or [], request.images),
-            "max_completion_tokens": request.max_tokens,
-            "seed": request.seed,
-            "temperature": sampling.temperature,
-            "top_p": sampling.top_p,
-        }
-        if sampling.top_k:
-            body["top_k"] = sampling.top_k
-        if sampling.stop_strings:
-            body["stop"] = list(sampling.stop_strings)
-        return await self._call(self._url / "chat/completions", body, read, self.config.max_retries)
-
-
-def _with_images(messages: Messages, images: Images | None) -> Messages:
-    if images is None:
-        return messages
-    urls = ({"type": "image_url", "image_url": {"url": data_url(file)}} for file in images.files)
-    return [
-        {**turn, "content": [next(urls) if part["type"] == "image" else part for part in turn["content"]]}
-        for turn in in_parts(messages)
-    ]
+async def _follow(request: Request, reply: ClientResponse) -> str:
+    """Read a stream until it ends or its watch stops it, and put it as a whole reply. Hanging up aborts it."""
+    ids: list[int] = []
+    generated, message = 0, ""
+    async for line in reply.content:
+        if not line.startswith(b"data:"):
+            continue
+        message = line.removeprefix(b"data:").decode(errors="replace")
+        try:
+            choice = json.loads(message)["choices"][0]
+            generated, reason = generated + len(new := choice["token_ids"]), choice.get("finish_reason")
+        except UNREADABLE:
+            break
+        if reason:
+            ids += new
+        if reason or request.interrupts(ids, new):
+            whole = {"token_ids": ids, "finish_reason": reason or "length"}
+            return json.dumps({"choices": [whole], "usage": {"completion_tokens": generated}})
+    return f"a stream that broke off at {message}"

@@ -4,10 +4,11 @@ import hashlib
 import json
 import re
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from trl_search.answers.check import works_out
+from trl_search.answers.arrival import arrival
 from trl_search.answers.reference import read_reference, reference_text
 from trl_search.errors import BadProblem
 from trl_search.problems.choices import read_choices
@@ -64,7 +65,7 @@ class Problem:
         return 0.5 if kind == "yes_no" else 0.0
 
     def new_tree(self) -> Tree:
-        return Tree(self.id, self.chance, lambda step: works_out(step, self.answer, self.text))
+        return Tree(self.id, self.chance, partial(arrival, answer=self.answer, question=self.text))
 
 
 def make_problem(number: int, row: dict[str, Any], columns: Columns, config: ProblemConfig, folder: Path) -> Problem:

@@ -1,22 +1,17 @@
-"""Our own strategy, for the most distinct solutions a token: start afresh, give up early, and rescue lost answers."""
+"""Our own strategy, for the most distinct solutions a token: start afresh, stop at the answer, and give up early."""
 
-import re
-from collections import Counter
+from collections.abc import Callable, Set
 from dataclasses import dataclass
 from statistics import median
 
 from trl_search.search.pairs import has_enough
 from trl_search.search.strategy import Steering, Strategy
-from trl_search.search.tree import Node, Tree, Verdict
+from trl_search.search.tree import Arrival, Node, Tree
 
 TURN = 2
-"""Fresh rollouts at a time."""
-SLACK = 1.5
+"""The fewest fresh rollouts at a time."""
+SLACK = 2
 """A rollout is given up at this many times the length that it should need."""
-CONCLUSIONS = 2
-"""Tries at concluding from one step."""
-
-_CLOSING_WORDS = re.compile(r"[^\d\\:：]{1,24}[:：]|[^\d\\ ]{1,12}(?: [^\d\\ ]{1,12}\b){0,3}")
 
 
 @dataclass(frozen=True)
@@ -25,38 +20,72 @@ class Adaptive(Strategy):
     enough: tuple[int, int] | None = None
     """The numbers of solutions and pairs at which a tree stops early."""
     rescue: bool = True
-    """Ask a rollout that worked out the answer, and then lost it, to conclude from there."""
+    """End a rollout as soon as it has worked out the answer, before it can lose it."""
+    last_line: Callable[[str], str] | None = None
+    """Puts a result as the instruction asks. Without it, a right solution of the tree lends its own last line."""
 
     def ask(self, tree: Tree) -> list[Node]:
-        left = self.max_rollouts - len(tree.rollouts)
-        if left <= 0 or has_enough(tree, self.enough):
+        if has_enough(tree, self.enough):
             return []
-        arrivals = dict.fromkeys(self._arrival(tree, leaf) for leaf in tree.leaves.values())
-        lost = [node for node in arrivals if not (node.finished or node.wins) and node.visits <= CONCLUSIONS]
-        return [*lost, *[tree.root] * TURN][:left]
+        starts = [tree.start_of(rollout) for rollout in tree.rollouts.values()]
+        ends = dict.fromkeys(_ends(tree, self._closer(tree)).values())
+        lost = [node for node in ends if not (node.finished or node.wins or node in starts)]
+        # Ending those samples nothing, so only the fresh ones count. Turns double, up to what could all be needed.
+        drawn = starts.count(tree.root)
+        missing = self.enough[0] - len(tree.solutions) - len(lost) if self.enough else drawn
+        return lost + [tree.root] * min(max(TURN, min(drawn, missing)), self.max_rollouts - drawn)
 
     def steer(self, tree: Tree, start: Node, number: int) -> Steering:
-        if start is not tree.root:
-            space = "" if start.step.text[-1:].isspace() else " "
-            return Steering(lead_in=space + closing_words(tree), length_limit=round(SLACK * start.length))
-        if not tree.rollouts or (self.enough and len(tree.solutions) >= self.enough[0]):
-            return Steering()  # Nothing is known yet, or only pairs are missing, which need failures that end.
-        # Those given up count too, so the limit rises while the problem is unsolved, or most are given up.
-        fresh = (leaf for number, leaf in tree.leaves.items() if tree.rollouts[number].parent is None)
-        lengths = [self._arrival(tree, leaf).length for leaf in fresh]
-        return Steering(length_limit=round(SLACK * (median(lengths) if tree.solutions else max(lengths))))
+        if start is tree.root and self.enough and len(tree.solutions) >= self.enough[0]:
+            return Steering()  # Only pairs are missing, which need failures that end.
+        closer = self._closer(tree)
+        limit = _patience(tree, closer) if start is tree.root else None
+        return Steering(length_limit=limit, ending=closer.ending if closer else None)
 
     def continues_prefixes(self) -> bool:
         return True
 
-    def _arrival(self, tree: Tree, leaf: Node) -> Node:
-        """The first step on the way to `leaf` that works out the right answer, or else `leaf`."""
-        return next(filter(tree.arrives, leaf.path()), leaf) if self.rescue else leaf
+    def _closer(self, tree: Tree) -> "Closer | None":
+        if not self.rescue or not (self.last_line or tree.solutions):
+            return None
+        closer = Closer(tree, self.last_line or (lambda _: tree.solutions[0].text().strip().rpartition("\n")[2]))
+        return None if closer.was_refused() else closer
 
 
-def closing_words(tree: Tree) -> str:
-    """How the model most often begins its last line in this tree, such as "Final answer:". They hold no number."""
-    ended = (tree.leaves[number] for number, each in tree.rollouts.items() if each.verdict is not Verdict.TRUNCATED)
-    last_lines = (leaf.step.text.strip().rpartition("\n")[2] for leaf in ended)
-    counts = Counter(match[0] for line in last_lines if (match := _CLOSING_WORDS.match(line)))
-    return max(counts, key=lambda words: (words[-1] in ":：", counts[words]), default="")
+class Closer:
+    """Knows where a solution has the answer, and writes its last line."""
+
+    def __init__(self, tree: Tree, last_line: Callable[[str], str]):
+        self.tree, self.last_line = tree, last_line
+        last_arrivals = (next(filter(None, map(tree.arrival_at, leaf.path()[::-1])), None) for leaf in tree.solutions)
+        self.spare: list[Set[object]] = [set(), *(arrival.unused for arrival in last_arrivals if arrival)]
+        """Sets of the problem's numbers that a right solution did without."""
+
+    def accepts(self, arrival: Arrival | None) -> bool:
+        """A step that has the answer while a needed number is unused has probably hit it by chance."""
+        return arrival is not None and any(arrival.unused <= numbers for numbers in self.spare)
+
+    def ending(self, solution: str) -> str | None:
+        if not (arrival := self.tree.arrival(solution)) or not self.accepts(arrival):
+            return None
+        gap = "\n\n" if "\n\n" in solution else "\n"
+        return gap[len(solution) - len(solution.rstrip("\n")) :] + self.last_line(arrival.result)
+
+    def was_refused(self) -> bool:
+        """A reward of the user's own may want more than this last line."""
+        wrong = ((leaf, self.tree.arrival_at(leaf)) for leaf in self.tree.leaves.values() if leaf.losses)
+        return any(arrival and leaf.text().endswith(self.last_line(arrival.result)) for leaf, arrival in wrong)
+
+
+def _ends(tree: Tree, closer: Closer | None) -> dict[int, Node]:
+    """For each rollout, the first step that has the answer, or else its last."""
+    return {
+        number: next((node for node in leaf.path() if closer and closer.accepts(tree.arrival_at(node))), leaf)
+        for number, leaf in tree.leaves.items()
+    }
+
+
+def _patience(tree: Tree, closer: Closer | None) -> int | None:
+    """Those given up count too, so the limit rises while the problem is unsolved, or most are given up."""
+    lengths = [end.length for number, end in _ends(tree, closer).items() if tree.rollouts[number].parent is None]
+    return round(SLACK * (median(lengths) if tree.solutions else max(lengths))) if lengths else None

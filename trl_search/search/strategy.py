@@ -1,7 +1,11 @@
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from trl_search.search.tree import Node, Tree
+
+Ending = Callable[[str], str | None]
+"""Given a solution so far, it may return text that ends it there."""
 
 
 @dataclass(frozen=True)
@@ -10,10 +14,10 @@ class Steering:
 
     hint: bool = False
     """Show it the reference."""
-    lead_in: str = ""
-    """Text that it begins with."""
     length_limit: int | None = None
     """Give it up when the whole solution has this many tokens."""
+    ending: Ending | None = None
+    """Asked at the node that it starts from and, by engines that can stop a rollout, at the end of each line."""
 
 
 class Strategy(ABC):
