@@ -43,6 +43,22 @@ def test_every_text_file_gives_the_same_problems_with_answers_as_typed(name, tmp
     assert [problem.answer for problem in read(tmp_path / name)] == ANSWERS
 
 
+@pytest.mark.parametrize(
+    "header",
+    [
+        "question;answer;notes (who, when, where)",
+        "question\tanswer\tnotes; who, when, where",
+        'question,answer,"notes; who; when; where"',
+        '"question";"answer";"notes, who, when, where"',
+        "question,answer,teacher's notes",
+    ],
+)
+def test_a_separator_in_a_columns_name_is_not_taken_for_the_files(header, tmp_path):
+    separator = header.replace('"', "")[len("question")]
+    (tmp_path / "rows.csv").write_text(f"{header}\r\nP{separator}025{separator}x\r\n")
+    assert [problem.answer for problem in read(tmp_path / "rows.csv")] == ["025"]
+
+
 def test_every_kind_of_dataset_gives_the_same_problems(tmp_path):
     dataset = Dataset.from_list(ROWS)
     dataset.to_parquet(tmp_path / "rows.parquet")

@@ -128,9 +128,12 @@ def _json(file: Any) -> Iterator[Row]:
 
 def _table(file: Any) -> Iterator[Row]:
     csv.field_size_limit(2**31 - 1)
-    first = next((line for line in file if line.strip(" \t\r\n,;")), "")
+    first = next((line.rstrip("\r\n") for line in file if line.strip(" \t\r\n,;")), "")
     file.seek(0)
-    lines = csv.reader(file, delimiter=max(",;\t", key=first.count), strict=True)
+    sniffer = csv.Sniffer()
+    sniffer.preferred = ["\t", ";", ","]  # A column's name may well hold a comma.
+    has_columns = any(separator in first for separator in sniffer.preferred)
+    lines = csv.reader(file, delimiter=sniffer.sniff(first, "\t;,").delimiter if has_columns else ",", strict=True)
     filled = (cells for cells in lines if any(map(str.strip, cells)))
     header = next(filled, [])
     while header and not header[-1].strip():
