@@ -14,6 +14,8 @@ QUESTION = "Alyssa has 42 pears and Nancy 17. How many in all?"
         ("\\[\n42 + 17 = 59\n\\]\n", "59", "59"),
         ("<think>\nHm.\n</think>\n\n42 + 17 = 59\n", "59", "59"),
         ("42 + 17 = 59, and 59 * 2 = 118.", "59", None),
+        ("42 + 17 = 59 minutes", "59 minutes", "59"),
+        ("42 + 17 = 59 hours", "59 minutes", None),
         ("They have 59 pears.", "59", None),
         ("2. Then we add them.", "2", None),
         ("Alyssa's pears = 42", "42", None),

@@ -27,7 +27,9 @@ def arrival(solution: str, answer: Any, question: str) -> Arrival | None:
     results = [found for found in expressions(normalize(equations[-1])) if found.computed]
     if not results or results[-1].doubted or not (result := read_quantity(results[-1].text)):
         return None
-    if not same_quantity(result, expected, question) or result in numbers_in(question):
+    with_unit = read_quantity(results[-1].text + results[-1].unit)
+    measured = with_unit if with_unit and with_unit.measure else result
+    if not same_quantity(measured, expected, question) or result in numbers_in(question):
         return None
     return Arrival(results[-1].text, _values(question) - _values(" ".join(_equations(text))))
 
