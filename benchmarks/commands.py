@@ -1,15 +1,20 @@
 """Seconds that each command takes, and its Python equivalent once imported, with `benchmarks.arithmetic`'s model."""
 
 import argparse
+import os
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
+from huggingface_hub import constants
 
 from benchmarks import arithmetic
+from tests.publish import hub
+from tests.stand_in import serve
 from trl_search import (
     AdaSTaRConfig,
     AdaSTaRTrainer,
@@ -46,6 +51,10 @@ def jobs(model: str, problems: str, count: int, out: Path) -> dict:
         "eval": (flags("eval", **search), lambda: builder.evaluate(problems, EvalConfig(out / "e", **search))),
         "export": ([data, "--max_pairs", "4"], lambda: SearchRun(data).export(max_pairs=4)),
         "report": ([data], lambda: SearchRun(data).export()),
+        "push": (
+            [data, "--hub_dataset_id", "command"],
+            lambda: SearchRun(data).push_to_hub("python"),
+        ),
         "dpo": (
             flags("dpo", data, dataset_config="dpo", **train),
             lambda: trained(
@@ -57,6 +66,17 @@ def jobs(model: str, problems: str, count: int, out: Path) -> dict:
             lambda: trained(AdaSTaRTrainer(model, AdaSTaRConfig(out / "a", **search, **train), None, problems)),
         ),
     }
+
+
+@contextmanager
+def stand_in_hub():
+    """`push` goes to the tests' Hub on loopback, so its time is the client's share."""
+    hub.PART_SIZE = 2**24
+    with serve(hub.Hub()) as url:
+        os.environ |= {"HF_ENDPOINT": url, "HF_TOKEN": hub.TOKEN, "HF_HUB_DISABLE_XET": "1"}
+        constants.ENDPOINT, constants.HF_HUB_DISABLE_XET = url, True
+        constants.HUGGINGFACE_CO_URL_TEMPLATE = url + "/{repo_id}/resolve/{revision}/{filename}"
+        yield
 
 
 def seconds(function, *args, **kwargs) -> float:
@@ -72,7 +92,7 @@ def main():
     args = parser.parse_args()
     model, problems = str(args.folder / "model"), str(args.folder / "search.jsonl")
     for count in args.problems:
-        with tempfile.TemporaryDirectory() as out:
+        with tempfile.TemporaryDirectory() as out, stand_in_hub():
             for name, (flags, call) in jobs(model, problems, count, Path(out)).items():
                 python, command = seconds(call), [sys.executable, "-m", "trl_search", name, *flags]
                 shell = seconds(subprocess.run, command, check=True, capture_output=True)

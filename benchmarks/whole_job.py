@@ -2,16 +2,19 @@
 
 import argparse
 import json
+import random
 import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from multiprocessing import get_context
 from pathlib import Path
 from urllib.request import urlopen
 
 from trl_search.problems.config import ProblemConfig
 from trl_search.problems.reader import ProblemReader
+from trl_search.problems.rows import open_rows
 
 CAP = 8
 
@@ -33,7 +36,7 @@ def sample_with_datatrove(url: str, folder: str, args) -> None:
         right = check_answer(result.text, document.metadata["answer"], question=document.text)
         return result.text if right and result.finish_reason == "stop" else ""
 
-    problems = ProblemReader(args.problems, ProblemConfig(max_problems=args.max_problems))
+    problems = ProblemReader(args.share, ProblemConfig())
     documents = [
         Document(each.text, each.id, metadata={"answer": each.answer}) for each in problems if not each.skipped
     ]
@@ -59,13 +62,33 @@ def datatrove(url: str, folder: str, args) -> tuple[int, int]:
 
 def build(url: str, folder: str, args, entry: str) -> tuple[int, int]:
     strategy, temperature, length, rollouts = entry.split(":")
-    options = {"model_name_or_path": args.model, "dataset_name": args.problems, "max_problems": args.max_problems}
+    options = {"model_name_or_path": args.model, "dataset_name": args.share}
     options |= {"output_dir": folder, "vllm_server_base_url": url, "max_solutions": CAP, "max_pairs": 0}
     options |= {"strategy": strategy, "temperature": temperature, "max_completion_length": length}
     flags = [f"--{name}={value}" for name, value in (options | {"max_rollouts": rollouts}).items()]
     subprocess.run([sys.executable, "-m", "trl_search", "build", *flags], check=True, stdout=subprocess.DEVNULL)
     stats = json.loads(Path(folder, "stats.json").read_text())
     return stats["rows"]["sft"], stats["solved"]
+
+
+def timed(entry: str, rows: list[dict], url: str, args) -> Counter:
+    urlopen(f"{url}/reset_prefix_cache", b"").close()
+    with tempfile.TemporaryDirectory() as folder:
+        args.share, output = f"{folder}/problems.json", f"{folder}/output"
+        Path(args.share).write_text(json.dumps(rows))
+        started = time.perf_counter()
+        distinct, solved = datatrove(url, output, args) if entry == "datatrove" else build(url, output, args, entry)
+        return Counter(distinct=distinct, solved=solved, seconds=time.perf_counter() - started)
+
+
+def show(title: str, results: dict[str, Counter]) -> None:
+    rates = {entry: 60 * result["distinct"] / result["seconds"] for entry, result in results.items()}
+    for entry, result in results.items():
+        print(
+            f"== {title}, {entry}: {result['distinct']} distinct solutions of {result['solved']} problems in "
+            f"{result['seconds']:.0f} s: {rates[entry]:.1f} a minute, {rates[entry] / rates['datatrove']:.2f}x",
+            flush=True,
+        )
 
 
 def main():
@@ -75,7 +98,8 @@ def main():
     parser.add_argument("problems")
     parser.add_argument("builds", nargs="+", help="STRATEGY:TEMPERATURE:LENGTH:ROLLOUTS")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
-    parser.add_argument("--max_problems", type=int, default=48)
+    parser.add_argument("--max_problems", type=int, default=48, help="In a round.")
+    parser.add_argument("--rounds", type=int, default=2, help="Each has other problems, and reverses the jobs' order.")
     parser.add_argument("--samples", type=int, default=8, help="This and the next two are datatrove's.")
     parser.add_argument("--temperature", type=float, default=0.45)
     parser.add_argument("--length", type=int, default=224)
@@ -83,20 +107,16 @@ def main():
     args = parser.parse_args()
     flags = ["--max-model-len", "1024", "--max-num-seqs", "256", "--generation-config", "vllm"]
     flags += ["--block-size", "32"]  # On a CPU the default is 128, and shorter prompts would never be cached.
+    rows = list(open_rows(args.problems).items)
+    random.Random(0).shuffle(rows)
+    totals = {entry: Counter() for entry in ("datatrove", *args.builds)}
     with vllm_server(args.model, *flags, *["--enforce-eager"] * args.eager, VLLM_SERVER_DEV_MODE="1") as url:
-        rates = []
-        for entry in ("datatrove", *args.builds):
-            urlopen(f"{url}/reset_prefix_cache", b"").close()
-            with tempfile.TemporaryDirectory() as folder:
-                started = time.perf_counter()
-                distinct, solved = build(url, folder, args, entry) if rates else datatrove(url, folder, args)
-                seconds = time.perf_counter() - started
-            rates.append(60 * distinct / seconds)
-            print(
-                f"== {entry}: {distinct} distinct solutions of {solved} problems in {seconds:.0f} s: "
-                f"{rates[-1]:.1f} a minute, {rates[-1] / rates[0]:.2f}x",
-                flush=True,
-            )
+        for number in range(args.rounds):
+            share = rows[number * args.max_problems :][: args.max_problems]
+            results = {entry: timed(entry, share, url, args) for entry in list(totals)[:: (-1) ** number]}
+            show(f"Round {number + 1}", results)
+            totals = {entry: total + results[entry] for entry, total in totals.items()}
+    show("In all", totals)
 
 
 if __name__ == "__main__":
