@@ -23,6 +23,7 @@ class InstantEngine(Engine):
     """Continues any request with one of many made-up solutions, a third of them right."""
 
     batch_size = 256
+    takes_tensors = False  # As vLLM.
 
     def __init__(self, tokenizer, paragraphs):
         rng = random.Random(0)

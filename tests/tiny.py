@@ -13,6 +13,8 @@ CHATML = (
     "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content | trim }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
+QUIET = {"use_cpu": True, "bf16": False, "report_to": [], "save_strategy": "no", "disable_tqdm": True}
+"""Trainer options for a test."""
 SPECIAL = ["<pad>", "<s>", "<|im_end|>", "<|im_start|>", "<image>", "<fake_token_around_image>", "<global-img>"]
 _TEXT = (
     "Solve this step by step, and put your final answer in \\boxed{}. What is the sum of two numbers?\n\n"

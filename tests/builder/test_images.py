@@ -6,6 +6,7 @@ from datasets import Dataset, Features, Image, List, Value, concatenate_datasets
 from trl import GRPOConfig, GRPOTrainer, SFTConfig, SFTTrainer
 
 from tests import tiny
+from tests.fakes import ScriptedEngine
 from trl_search import (
     AdaSTaRConfig,
     AdaSTaRTrainer,
@@ -21,7 +22,7 @@ from trl_search import (
 from trl_search.errors import InputError
 from trl_search.problems import prompts
 
-QUIET = {"use_cpu": True, "bf16": False, "report_to": [], "save_strategy": "no", "max_steps": 1}
+QUIET = tiny.QUIET | {"max_steps": 1}
 
 
 @pytest.fixture(scope="module")
@@ -112,3 +113,14 @@ def test_the_processors_size_options_are_used_and_recorded(vlm_dir, rows, tmp_pa
 def test_a_text_model_is_not_shown_images_in_silence(model_dir, rows, tmp_path):
     with pytest.raises(InputError, match="Row 1 has an image"):
         SearchDatasetBuilder(model_dir).evaluate(rows, EvalConfig(tmp_path))
+
+
+@pytest.mark.parametrize("takes_tensors", [True, False])
+def test_only_an_engine_that_takes_them_is_kept_the_processors_tensors(takes_tensors, vlm_dir, tmp_path):
+    engine = ScriptedEngine(lambda *_: "So 1.")
+    engine.takes_tensors = takes_tensors
+    rows = [{"question": "Find x", "answer": 1, "image": tiny.picture("red")}]
+    SearchDatasetBuilder(vlm_dir, engine).build(rows, SearchConfig(tmp_path, max_rollouts=1))
+    (request,) = engine.requests
+    assert ("pixel_values" in request.images.inputs) == takes_tensors
+    assert len(request.short_ids) < len(request.ids) == request.images.prompt_length

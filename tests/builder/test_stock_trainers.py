@@ -9,14 +9,7 @@ from tests import tiny
 from tests.fakes import ScriptedEngine, builder, problems
 from trl_search import SearchConfig, SearchDatasetBuilder
 
-QUIET = {
-    "use_cpu": True,
-    "bf16": False,
-    "report_to": [],
-    "save_strategy": "no",
-    "max_steps": 1,
-    "per_device_train_batch_size": 2,
-}
+QUIET = tiny.QUIET | {"max_steps": 1, "per_device_train_batch_size": 2}
 
 
 @pytest.mark.parametrize("template", [tiny.CHATML, None], ids=["chat", "base"])

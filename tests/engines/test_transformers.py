@@ -208,7 +208,7 @@ def test_images_give_generates_output_and_are_encoded_once(make, paged, monkeypa
     sampling, requests = Sampling(0, stop_ids=(2,), banned_ids=(4, 5)), []
     model.generation_config.suppress_tokens = [4, 5]
     for number, inputs in enumerate(prompts):
-        images = Images([bytes([number])], [], [], inputs)
+        images = Images([bytes([number])], [], inputs["input_ids"].shape[1], inputs)
         requests += [
             Request(inputs["input_ids"][0].tolist() + more, 10, 0, sampling, images=images)
             for more in ([], [50, 51], [])

@@ -142,14 +142,7 @@ def test_images_give_the_default_engines_greedy_output(mode, tmp_path):
 
 
 def train_and_compare(model, folder, server):
-    options = {
-        "use_cpu": True,
-        "bf16": False,
-        "report_to": [],
-        "max_steps": 2,
-        "initial_steps": 1,
-        "learning_rate": 1e-2,
-    }
+    options = tiny.QUIET | {"max_steps": 2, "initial_steps": 1, "learning_rate": 1e-2}
     options |= {"per_device_train_batch_size": 2, "max_completion_length": 100, "max_batch_size": 16}
     config = AdaSTaRConfig(folder, use_vllm=True, vllm_max_model_length=256, vllm_server_base_url=server, **options)
     adapter = LoraConfig(lora_alpha=64) if server else None

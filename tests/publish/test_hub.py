@@ -144,14 +144,7 @@ def test_a_failed_push_changes_nothing_and_can_be_repeated(faults, hub, run):
 
 
 def test_a_pushed_model_has_a_card_and_none_of_the_users_problems(hub, model_dir, tmp_path):
-    options = {
-        "use_cpu": True,
-        "bf16": False,
-        "report_to": [],
-        "max_steps": 2,
-        "save_steps": 1,
-        "max_completion_length": 40,
-    }
+    options = tiny.QUIET | {"save_strategy": "steps", "save_steps": 1, "max_steps": 2, "max_completion_length": 40}
     config = AdaSTaRConfig(
         tmp_path / "model", push_to_hub=True, hub_model_id="me/model", per_device_train_batch_size=1, **options
     )

@@ -10,11 +10,11 @@ from trl import SFTConfig, SFTTrainer
 
 from tests import tiny
 from tests.fakes import ScriptedEngine, problems, solver
+from tests.tiny import QUIET
 from trl_search import AdaSTaRConfig, AdaSTaRTrainer
 from trl_search.errors import InputError, RunError
 from trl_search.problems.config import INSTRUCTION
 
-QUIET = {"use_cpu": True, "bf16": False, "report_to": [], "save_strategy": "no", "disable_tqdm": True}
 SMALL = {
     "per_device_train_batch_size": 2,
     "initial_steps": 2,

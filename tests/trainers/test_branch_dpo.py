@@ -19,14 +19,7 @@ from trl_search.trainers.packing import CPU_HEAD_TILE
 
 LOSSES = "sigmoid hinge ipo exo_pair nca_pair robust bco_pair sppo_hard aot aot_unpaired"
 LOSSES += " apo_zero apo_down discopop sft sigmoid_norm udpo"
-QUIET = {
-    "use_cpu": True,
-    "bf16": False,
-    "report_to": [],
-    "save_strategy": "no",
-    "disable_tqdm": True,
-    "logging_steps": 1,
-}
+QUIET = tiny.QUIET | {"logging_steps": 1}
 
 
 def reply(text):

@@ -69,7 +69,7 @@ class SearchLoop:
         self._events: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._sampling = self._grading = 0
         self._started = False
-        sampler.limit_context(engine.context_length)
+        sampler.fit(engine)
 
     def run(
         self, problems: Iterable[Problem], may_start: Callable[[], bool] = lambda: True

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from trl_search.builder.config import RolloutConfig
-from trl_search.engines.base import Completion, Request, Sampling
+from trl_search.engines.base import Completion, Engine, Request, Sampling
 from trl_search.engines.model import ModelSource
 from trl_search.errors import BadProblem
 from trl_search.problems.messages import plain_text
@@ -52,8 +52,9 @@ class Sampler:
             config.temperature, config.top_p, config.top_k, source.stop_ids, stop_strings, source.banned_ids
         )
 
-    def limit_context(self, length: int | None) -> None:
-        self.context_length = min(filter(None, (self.context_length, length)), default=None)
+    def fit(self, engine: Engine) -> None:
+        self.context_length = min(filter(None, (self.context_length, engine.context_length)), default=None)
+        self.prompter.keeps_tensors = engine.takes_tensors
 
     def length_limit(self, steering: Steering) -> int:
         return min(self.config.max_completion_length, steering.length_limit or self.config.max_completion_length)

@@ -26,16 +26,13 @@ class Sampling:
 class Images:
     """A prompt's images in the form that each engine wants. All rollouts of the prompt share one of these."""
 
-    files: list[bytes]
-    pictures: list[Any]
+    files: Sequence[bytes]
     short_ids: list[int] = field(default_factory=list)
     """The prompt with one placeholder an image. vLLM expands them itself."""
+    prompt_length: int = 0
+    """With the placeholders expanded."""
     inputs: dict[str, Any] = field(default_factory=dict)
-    """The processor's tensors for the prompt."""
-
-    @property
-    def prompt_length(self) -> int:
-        return self.inputs["input_ids"].shape[1]
+    """The processor's tensors for the prompt, if the engine `takes_tensors`."""
 
 
 @dataclass(frozen=True)
@@ -88,6 +85,9 @@ class Engine(ABC):
 
     context_length: int | None = None
     """Its own limit on prompt plus completion, if it has one beside the model's."""
+
+    takes_tensors: bool = True
+    """Whether it needs `Images.inputs`, which take megabytes for each problem in flight, or only the files."""
 
     def start(self) -> None:  # noqa: B027
         """Load whatever is slow to load. Called before the first `submit`, and only if there is work."""

@@ -32,6 +32,8 @@ async def _whole_text(reply: aiohttp.ClientResponse) -> str:
 class HTTPEngine(Engine):
     """Bounded concurrency, and retries with back-off."""
 
+    takes_tensors = False
+
     def __init__(self, source: ModelSource, base_url: str, batch_size: int):
         self.source, self.config = source, source.engine
         self.batch_size = self.config.max_batch_size or batch_size

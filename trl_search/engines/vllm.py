@@ -9,6 +9,7 @@ from trl_search.engines.base import Completion, Request
 from trl_search.engines.model import ModelSource
 from trl_search.engines.stepped import SteppedEngine
 from trl_search.errors import InputError, RunError
+from trl_search.problems.images import decode_image
 
 TRUNCATED = {"stop": False, "length": True}
 """By vLLM's finish reason. With any other, such as `abort` or `error`, the request failed and is no rollout."""
@@ -40,6 +41,8 @@ def sampling_params(request: Request) -> dict[str, Any]:
 
 class VLLMEngine(SteppedEngine):
     """Feeds vLLM's scheduler one request at a time. Pass `llm` to use a `vllm.LLM` that someone else owns."""
+
+    takes_tensors = False
 
     def __init__(self, source: ModelSource, llm: Any = None):
         super().__init__()
@@ -98,7 +101,7 @@ class VLLMEngine(SteppedEngine):
         )
         prompt: dict[str, Any] = {"prompt_token_ids": request.short_ids}
         if request.images:
-            prompt["multi_modal_data"] = {"image": request.images.pictures}
+            prompt["multi_modal_data"] = {"image": list(map(decode_image, request.images.files))}
         (prompt,) = self.llm.renderer.render_cmpl([prompt])
         self.llm.llm_engine.add_request(str(key), prompt, params, lora_request=self._lora)
         self._running[str(key)] = request, []

@@ -2,6 +2,7 @@
 
 import random
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,6 +50,7 @@ class Prompter:
         self.is_plain = processor is not None and not processor.chat_template
         self.stop_strings = PLAIN_STOPS if self.is_plain else ()
         self.template_kwargs: Any = config.chat_template_kwargs or {}
+        self.keeps_tensors = True
         self.examples: list[Problem] = []
         if config.few_shot_examples is not None:
             same_wording = ProblemConfig(instruction=config.instruction)
@@ -56,12 +58,10 @@ class Prompter:
             self.examples = [example for example in reader if not example.skipped and not example.images]
 
     def prompt(self, problem: Problem) -> Prompt:
-        """The problem alone. This is where its images are decoded."""
-        if not problem.images:
-            return self.encode(problem.messages)
-        if self.processor is not None and not self.sees_images:
+        """The problem alone."""
+        if problem.images and self.processor is not None and not self.sees_images:
             raise InputError(f"Row {problem.row} has an image, and the model is not a vision-language model.")
-        return self.encode(problem.messages, Images(problem.images, [decode_image(file) for file in problem.images]))
+        return self.encode(problem.messages, problem.images)
 
     def vary(self, problem: Problem, prompt: Prompt, seed: int, hint: bool) -> Prompt:
         """The prompt of one rollout, which may have its own few-shot examples and the reference as a hint."""
@@ -75,7 +75,7 @@ class Prompter:
             for turn in (example.messages[-1], {"role": "assistant", "content": _solution(example)})
         ]
         system = int(messages[0]["role"] == "system")
-        return self.encode([*messages[:system], *shots, *messages[system:]], prompt.images)
+        return self.encode([*messages[:system], *shots, *messages[system:]], problem.images)
 
     def render(self, messages: Messages, add_generation_prompt: bool = True) -> str:
         if self.is_plain:
@@ -92,21 +92,24 @@ class Prompter:
         except TemplateError as error:
             raise BadProblem(f"the chat template refuses its messages ({error})") from error
 
-    def encode(self, messages: Messages, images: Images | None = None) -> Prompt:
+    def encode(self, messages: Messages, files: Sequence[bytes] = ()) -> Prompt:
+        """Raises `BadProblem` for an image that cannot be used."""
+        pictures = list(map(decode_image, files))
         if self.processor is None:
-            return Prompt(messages, [], images=images)
+            return Prompt(messages, [], images=Images(files) if files else None)
         text = self.render(messages)
         ids = encode_text(self.tokenizer, text, templated=not self.is_plain)
-        if images is None:
+        if not files:
             return Prompt(messages, ids, opening_of(text))
         try:
             inputs = dict(
-                self.processor(text=[text], images=[images.pictures], add_special_tokens=False, return_tensors="pt")
+                self.processor(text=[text], images=[pictures], add_special_tokens=False, return_tensors="pt")
             )
         except ValueError as error:
             raise BadProblem(f"the processor refuses its image ({error})") from error
         expanded = inputs["input_ids"][0].tolist()
-        return Prompt(messages, expanded, opening_of(text), Images(images.files, images.pictures, ids, inputs))
+        images = Images(files, ids, len(expanded), inputs if self.keeps_tensors else {})
+        return Prompt(messages, expanded, opening_of(text), images)
 
     def survives_template(self) -> bool:
         """Whether a sampled solution, put into an assistant turn and rendered again, is what the model wrote.
