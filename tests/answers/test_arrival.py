@@ -24,6 +24,7 @@ QUESTION = "Alyssa has 42 pears and Nancy 17. How many in all?"
         ("x = 59", None, None),
         ("<think>\n42 + 17 = 59\n", "59", None),
         ("\\[\n42 + 17 = 59\n", "59", None),
+        ("<reasoning>\n42 + 17 = 59\n", "59", None),
         ("$$\n42 + 17 = 59\n", "59", None),
         ("\\begin{align}\n42 + 17 = 59\n", "59", None),
         ("```python\ntotal = 59\n", "59", None),

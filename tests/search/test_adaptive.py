@@ -8,7 +8,7 @@ from trl_search import SearchConfig, SearchRun, answer_reward
 from trl_search.search.adaptive import Adaptive
 from trl_search.search.tree import Arrival, Rollout, Step, Tree, Verdict
 
-SEARCH = Adaptive(last_line="So {}.".format)
+SEARCH, BOX = Adaptive(), r"\boxed{7}"
 
 
 def tree_with_arrivals(*paths):
@@ -26,16 +26,16 @@ def tree_with_arrivals(*paths):
 
 def test_a_lost_answer_is_ended_once_at_its_first_arrival_and_costs_no_rollout():
     tree = tree_with_arrivals("A hit1 hit2 end-", "B hit3 end+", "C end-", "D hit4~")
-    lost, search = node(tree, "A", "hit1"), Adaptive(max_rollouts=5, last_line=SEARCH.last_line)
+    lost, search = node(tree, "A", "hit1"), Adaptive(max_rollouts=5)
     assert search.ask(tree) == [lost, tree.root]
-    assert search.steer(tree, lost, 4).ending(lost.text()) == "\nSo 7."
+    assert search.steer(tree, lost, 4).ending(lost.text()) == "\n" + BOX
     grow(tree, lost, "end", "?")
     assert search.ask(tree) == [tree.root]
 
 
 @pytest.mark.parametrize(
     ("solution", "ending"),
-    [("A\nhit\n", "So 7."), ("A\n\nhit\n", "\nSo 7."), ("A\n\nhit\n\n", "So 7."), ("A\nB\n", None)],
+    [("A\nhit\n", BOX), ("A\n\nhit\n", "\n" + BOX), ("A\n\nhit\n\n", BOX), ("A\nB\n", None)],
 )
 def test_the_last_line_is_spaced_like_the_others(solution, ending):
     tree = tree_with_arrivals()
@@ -102,7 +102,7 @@ def test_a_build_ends_at_the_answer_gives_up_loops_and_resumes_without_sampling(
     run = build(model_dir, tmp_path / "run", engine := ScriptedEngine(overthinker, watches=watches))
     assert (plain.stats["solved"], run.stats["solved"], len(engine.requests)) == (0, 8, 8 * 12)
     assert 0 < run.stats["abandoned"] <= run.stats["truncated"]
-    assert all(text.endswith(f"= {n}.\n\nThe final answer is \\boxed{{{n}}}.") for n, text in solutions(run))
+    assert all(text.endswith(f"= {n}.\n\n\\boxed{{{n}}}") for n, text in solutions(run))
     assert any("more than that" in text for text in run.rollouts["text"]) != watches
 
     rollouts, again = run.rollouts.to_list(), ScriptedEngine(overthinker)
@@ -115,11 +115,13 @@ def test_pairs_come_from_rollouts_that_run_to_their_end(model_dir, tmp_path):
     assert any(re.search(r"= \d+\.\n\n$", row["prefix"]) and "####" in str(row["rejected"]) for row in run.dpo)
 
 
-def test_with_another_instruction_the_last_line_is_the_models_own(model_dir, tmp_path):
+@pytest.mark.parametrize(
+    ("instruction", "boxed"), [("End with #### and the answer.", False), (r"用 \boxed{} 作答。", True)]
+)
+def test_a_box_is_written_only_where_one_is_asked_for(instruction, boxed, model_dir, tmp_path):
     engine = ScriptedEngine(lambda *args: overthinker(*args, right=0.4))
-    found = solutions(build(model_dir, tmp_path, engine, instruction="End with #### and the answer."))
-    assert all(text.endswith(f"\n\n#### {n}") for n, text in found)
-    assert any(text.endswith(f"= {n}.\n\n#### {n}") for n, text in found)
+    found = solutions(build(model_dir, tmp_path, engine, instruction=instruction))
+    assert {"boxed" in text for _, text in found} == {boxed}
 
 
 def test_rollouts_are_left_alone_once_the_reward_refuses_the_last_line(model_dir, tmp_path):

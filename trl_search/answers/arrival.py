@@ -1,5 +1,6 @@
 """Whether an unfinished solution has just worked out the answer."""
 
+import re
 from fractions import Fraction
 from typing import Any
 
@@ -15,7 +16,7 @@ from trl_search.search.tree import Arrival
 def arrival(solution: str, answer: Any, question: str) -> Arrival | None:
     """Whether its last equation ends in the reference, which must be a number that the question lacks.
 
-    Unfinished thinking does not count, and nor does a formula or a code block that is still open.
+    Unfinished thinking does not count, and nor does a formula, a code block or a tag that is still open.
     """
     text = visible_text(solution) or ""
     try:
@@ -37,7 +38,9 @@ def arrival(solution: str, answer: Any, question: str) -> Arrival | None:
 def _is_open(text: str) -> bool:
     if text.count("$$") % 2 or text.count("```") % 2:
         return True
-    return text.count(r"\[") > text.count(r"\]") or text.count(r"\begin{") > text.count(r"\end{")
+    tags = ((f"<{name}>", f"</{name}>") for name in set(re.findall(r"<(\w+)>", text)))
+    pairs = (r"\[", r"\]"), (r"\begin{", r"\end{"), *tags
+    return any(text.count(opening) > text.count(closing) for opening, closing in pairs)
 
 
 def _equations(text: str) -> list[str]:

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from trl_search.errors import InputError
 from trl_search.options import option, require_choice, require_range
-from trl_search.problems.config import INSTRUCTION, ProblemConfig, boxed_line
+from trl_search.problems.config import ProblemConfig
 from trl_search.search.adaptive import Adaptive
 from trl_search.search.difficulty import MCTSDifficulty, PassRate
 from trl_search.search.fastmcts import FastMCTS
@@ -115,8 +115,7 @@ class SearchConfig(RunConfig):
             return Rejection(self.max_rollouts, self.max_solutions if self.stop_early else None)
         enough = (self.max_solutions, self.max_pairs) if self.stop_early else None
         if self.strategy == "adaptive":
-            last_line = boxed_line if self.instruction == INSTRUCTION else None
-            return Adaptive(self.max_rollouts, enough, self.rescue, last_line)
+            return Adaptive(self.max_rollouts, enough, self.rescue)
         return FastMCTS(
             self.max_rollouts,
             enough,

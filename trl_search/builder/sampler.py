@@ -27,6 +27,8 @@ class Attempt:
     start: Node
     request: Request
     length_limit: int
+    room: int
+    """For new tokens, whatever limit its strategy has set."""
     opening: str
     cut_short: Rollout | None
     """The rollout that it carries on, which a lower length limit had cut off."""
@@ -69,18 +71,18 @@ class Sampler:
         if cut_short:
             prefix += [token for step in cut_short.steps for token in step.ids]
             seed = rollout_seed(seed, len(prefix))
-        room = limit = self.length_limit(steering)
+        longest, limit = self.config.max_completion_length, self.length_limit(steering)
         if self.context_length is not None:
-            room = min(room, self.context_length - len(prompt.ids))
-        if room <= len(prefix):
+            longest = min(longest, self.context_length - len(prompt.ids))
+        if min(longest, limit) <= len(prefix):
             length = len(prompt.ids) + len(prefix)
             raise BadProblem(f"its prompt of {length} tokens fills the model's context of {self.context_length}")
         watch = None
         if steering.ending and self.detokenizer:
             watch = partial(_at_line_ends, steering.ending, self.detokenizer, prompt.opening, prefix)
-        ids, max_tokens = prompt.ids + prefix, room - len(prefix)
+        ids, max_tokens = prompt.ids + prefix, min(longest, limit) - len(prefix)
         request = Request(ids, max_tokens, seed, self.sampling, prompt.messages, prompt.images, watch)
-        return Attempt(number, start, request, limit, prompt.opening, cut_short)
+        return Attempt(number, start, request, limit, longest - len(prefix), prompt.opening, cut_short)
 
     def rollout(self, attempt: Attempt, completion: Completion) -> Rollout:
         """Cut what was sampled into steps. Unless it is truncated, it is still to be graded."""
@@ -91,8 +93,10 @@ class Sampler:
             ids = list(completion.ids)
             if ids and ids[-1] in self.sampling.stop_ids:
                 ids.pop()
-            if truncated and (ending := self._ending_ids(attempt, ids)):
-                ids, truncated = ids + ending, False
+            if truncated and (ending := attempt.ending(ids)):
+                ended = ids + self.prompter.tokenizer.encode(ending, add_special_tokens=False)
+                if len(ended) <= attempt.room:
+                    ids, truncated = ended, False
             if earlier:  # Others may have forked from its steps, so only the last is cut anew.
                 kept, ids = earlier.steps[:-1], [*earlier.steps[-1].ids, *ids]
             pieces = self.detokenizer.pieces(ids)
@@ -113,21 +117,9 @@ class Sampler:
             length_limit=attempt.length_limit,
         )
 
-    def _ending_ids(self, attempt: Attempt, sampled: list[int]) -> list[int]:
-        """None if they would make the solution too long."""
-        if not (text := attempt.ending(sampled)):
-            return []
-        ids = self.prompter.tokenizer.encode(text, add_special_tokens=False)
-        given_up_early = self.config.max_completion_length - attempt.length_limit
-        return ids if len(sampled) + len(ids) <= attempt.request.max_tokens + given_up_early else []
-
 
 def _at_line_ends(
-    ending: Ending,
-    detokenizer: Detokenizer,
-    opening: str,
-    prefix: list[int],
-    sampled: Sequence[int],
+    ending: Ending, detokenizer: Detokenizer, opening: str, prefix: list[int], sampled: Sequence[int]
 ) -> str | None:
     """Engines call this for every token, so most calls must cost next to nothing."""
     if sampled and not detokenizer.pieces(sampled[-1:])[0].endswith("\n"):

@@ -6,11 +6,6 @@ from trl_search.options import as_dict, option, require_range
 INSTRUCTION = r"Solve this step by step, and put your final answer in \boxed{}."
 
 
-def boxed_line(result: str) -> str:
-    """A last line as `INSTRUCTION` asks for it."""
-    return rf"The final answer is \boxed{{{result}}}."
-
-
 @dataclass(kw_only=True)
 class ProblemConfig:
     """How rows become prompts."""

@@ -65,6 +65,9 @@ class Problem:
         return 0.5 if kind == "yes_no" else 0.0
 
     def new_tree(self) -> Tree:
+        """Only where the prompt asks for a box is it known how a solution that has the answer should end."""
+        if not any(r"\boxed" in content_text(turn["content"]) for turn in self.messages):
+            return Tree(self.id, self.chance)
         return Tree(self.id, self.chance, partial(arrival, answer=self.answer, question=self.text))
 
 

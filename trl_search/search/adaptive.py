@@ -1,6 +1,6 @@
 """Our own strategy, for the most distinct solutions a token: start afresh, stop at the answer, and give up early."""
 
-from collections.abc import Callable, Set
+from collections.abc import Set
 from dataclasses import dataclass
 from statistics import median
 
@@ -21,8 +21,6 @@ class Adaptive(Strategy):
     """The numbers of solutions and pairs at which a tree stops early."""
     rescue: bool = True
     """End a rollout as soon as it has worked out the answer, before it can lose it."""
-    last_line: Callable[[str], str] | None = None
-    """Puts a result as the instruction asks. Without it, a right solution of the tree lends its own last line."""
 
     def ask(self, tree: Tree) -> list[Node]:
         if has_enough(tree, self.enough):
@@ -46,17 +44,15 @@ class Adaptive(Strategy):
         return True
 
     def _closer(self, tree: Tree) -> "Closer | None":
-        if not self.rescue or not (self.last_line or tree.solutions):
-            return None
-        closer = Closer(tree, self.last_line or (lambda _: tree.solutions[0].text().strip().rpartition("\n")[2]))
-        return None if closer.was_refused() else closer
+        closer = Closer(tree) if self.rescue else None
+        return closer if closer and not closer.was_refused() else None
 
 
 class Closer:
-    """Knows where a solution has the answer, and writes its last line."""
+    """Knows where a solution has the answer, and ends it there with its own result in a box."""
 
-    def __init__(self, tree: Tree, last_line: Callable[[str], str]):
-        self.tree, self.last_line = tree, last_line
+    def __init__(self, tree: Tree):
+        self.tree = tree
         last_arrivals = (next(filter(None, map(tree.arrival_at, leaf.path()[::-1])), None) for leaf in tree.solutions)
         self.spare: list[Set[object]] = [set(), *(arrival.unused for arrival in last_arrivals if arrival)]
         """Sets of the problem's numbers that a right solution did without."""
@@ -69,12 +65,16 @@ class Closer:
         if not (arrival := self.tree.arrival(solution)) or not self.accepts(arrival):
             return None
         gap = "\n\n" if "\n\n" in solution else "\n"
-        return gap[len(solution) - len(solution.rstrip("\n")) :] + self.last_line(arrival.result)
+        return gap[len(solution) - len(solution.rstrip("\n")) :] + _box(arrival)
 
     def was_refused(self) -> bool:
-        """A reward of the user's own may want more than this last line."""
+        """A reward of the user's own may want more than a box."""
         wrong = ((leaf, self.tree.arrival_at(leaf)) for leaf in self.tree.leaves.values() if leaf.losses)
-        return any(arrival and leaf.text().endswith(self.last_line(arrival.result)) for leaf, arrival in wrong)
+        return any(arrival and leaf.text().endswith(_box(arrival)) for leaf, arrival in wrong)
+
+
+def _box(arrival: Arrival) -> str:
+    return rf"\boxed{{{arrival.result}}}"
 
 
 def _ends(tree: Tree, closer: Closer | None) -> dict[int, Node]:
