@@ -44,7 +44,8 @@ def free_port():
 
 def launch(config, *words, processes=2, **environment):
     command = f"accelerate launch --config_file recipes/accelerate_configs/{config}.yaml --mixed_precision no".split()
-    command += ["--num_processes", processes, "--main_process_port", free_port(), "-m", "trl_search", *words]
+    module = "tests.cli.fsdp_on_cpu" if config == "fsdp2" else "trl_search"
+    command += ["--num_processes", processes, "--main_process_port", free_port(), "-m", module, *words]
     return subprocess.run(
         list(map(str, command)),
         env=os.environ | ENVIRONMENT | environment,
@@ -131,15 +132,19 @@ def test_the_slurm_script_joins_two_nodes(model_dir, tmp_path):
     )
 
 
-@pytest.mark.parametrize("command", ["adastar", "dpo"])
+SETUPS = [("ddp", False), ("zero2", False), ("zero2", True), ("zero3", False), ("zero3", True)]
+
+
 @pytest.mark.parametrize(
-    ("config", "lora"), [("ddp", False), ("zero2", False), ("zero2", True), ("zero3", False), ("zero3", True)]
+    ("command", "config", "lora"),
+    [("adastar", *setup) for setup in SETUPS]
+    + [("dpo", *setup) for setup in (*SETUPS, ("fsdp2", False), ("fsdp2", True))],
 )
 def test_trainers_save_resume_and_reload(command, config, lora, model_dir, tmp_path):
     flags = ["--model_name_or_path", model_dir, "--output_dir", tmp_path / "out", "--resume_from_checkpoint", "latest"]
     flags += "--bf16 false --ddp_backend gloo --report_to none --save_steps 1 --max_steps 3 --logging_steps 1".split()
     flags += "--learning_rate 1e-2 --per_device_train_batch_size 2".split()
-    flags += ["--use_cpu"] * (config == "ddp") + ["--use_peft"] * lora
+    flags += ["--use_cpu"] * ("zero" not in config) + ["--use_peft"] * lora
     if command == "adastar":
         flags += [*search_flags(model_dir, tmp_path, 15)[2:4], "--eval_dataset_name", tmp_path / "problems.jsonl"]
         flags += "--initial_steps 2 --max_completion_length 40".split()
@@ -153,6 +158,7 @@ def test_trainers_save_resume_and_reload(command, config, lora, model_dir, tmp_p
         return (AutoPeftModelForCausalLM if lora else AutoModelForCausalLM).from_pretrained(tmp_path / "out")
 
     whole = train()
+    assert (tmp_path / "out" / "checkpoint-1" / "pytorch_model_fsdp.bin").exists() == (config == "fsdp2")
     for step in (2, 3):  # As a kill in the middle of saving would leave them.
         (tmp_path / "out" / f"checkpoint-{step}" / "trainer_state.json").unlink()
     first = (tmp_path / "out" / "checkpoint-1" / "trainer_state.json").stat().st_mtime

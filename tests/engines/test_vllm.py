@@ -8,10 +8,12 @@ import pytest
 import torch
 from datasets import Dataset
 from peft import LoraConfig, get_peft_model
+from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
 from benchmarks.serving import vllm_server
 from tests import tiny
+from tests.cli.test_launch import launch, search_flags, succeeded
 from tests.engines.watching import assert_a_watch_stops_rollouts
 from tests.fakes import problems, sample
 from trl_search import (
@@ -169,3 +171,13 @@ def test_adastar_samples_from_the_trained_weights(mode, model, tmp_path, request
     subprocess.run(
         [sys.executable, "-c", code], env=os.environ | {"TORCH_COMPILE_DISABLE": "1"}, check=True, timeout=600
     )
+
+
+def test_adastar_under_fsdp_samples_from_a_server(model, server, tmp_path):
+    flags = ["--model_name_or_path", model, *search_flags(model, tmp_path, 8)[2:4], "--output_dir", tmp_path / "out"]
+    flags += ["--use_vllm", "--vllm_server_base_url", server, "--reward_func", "tests.tiny.coin_reward", "--use_peft"]
+    flags += "--use_cpu --bf16 false --ddp_backend gloo --report_to none --max_steps 2 --initial_steps 1".split()
+    flags += "--per_device_train_batch_size 2 --max_completion_length 100 --learning_rate 1e-2".split()
+    succeeded(launch("fsdp2", "adastar", *flags))
+    weights = load_file(tmp_path / "out" / "adapter_model.safetensors")
+    assert all(weight.any() for weight in weights.values()) and (tmp_path / "out/checkpoint-2/optimizer.bin").exists()
