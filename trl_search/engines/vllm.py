@@ -67,8 +67,9 @@ class VLLMEngine(SteppedEngine):
 
         source, config = self.source, self.source.engine
         options: dict[str, Any] = {}
-        if current_platform.is_cpu():  # There vLLM crashes when it splits the prefill of a request that has a seed.
-            options["enable_chunked_prefill"] = False
+        if current_platform.is_cpu():
+            options["enable_chunked_prefill"] = False  # It crashes when it splits the prefill of a seeded request.
+            options["block_size"] = 32  # Only whole blocks are cached, and its own 128 is more than many prompts.
         if adapter := source.adapter:
             rank = round_lora_rank(max([adapter.r, *adapter.rank_pattern.values()]))
             options |= {"enable_lora": True, "max_lora_rank": rank}
