@@ -6,12 +6,12 @@ import tempfile
 import time
 
 import numpy as np
-import torch
 from datasets import Dataset
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from trl import SFTConfig, SFTTrainer
 
 from benchmarks.generate import generate
+from benchmarks.hardware import DEVICE, DTYPE, TRAINING
 from trl_search import AdaSTaRConfig, AdaSTaRTrainer, check_answer
 from trl_search.search.queue import ProblemQueue
 
@@ -54,14 +54,13 @@ def main():
     parser.add_argument("--max_completion_length", type=int, default=320)
     parser.add_argument("--temperature", type=float, default=0.8)
     args = parser.parse_args()
-    device = "cuda" if torch.cuda.is_available() else "cpu"
 
     def load():
-        return AutoModelForCausalLM.from_pretrained(args.model, dtype=torch.bfloat16, device_map=device)
+        return AutoModelForCausalLM.from_pretrained(args.model, dtype=DTYPE, device_map=DEVICE)
 
     with tempfile.TemporaryDirectory() as folder:
         training = {"output_dir": folder, "max_steps": args.examples // 4, "per_device_train_batch_size": 4}
-        training |= {"use_cpu": device == "cpu", "gradient_checkpointing": False, "pad_to_multiple_of": None}
+        training |= TRAINING | {"gradient_checkpointing": False, "pad_to_multiple_of": None}
         training |= {"save_strategy": "no", "report_to": [], "disable_tqdm": True}
         sampling = {"temperature": args.temperature, "max_completion_length": args.max_completion_length}
         model, started = load(), time.perf_counter()

@@ -14,6 +14,7 @@ import torch
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
+from benchmarks.hardware import DEVICE, autocast
 from trl_search import EngineConfig
 
 TERMS, NUMBERS = 5, range(12, 48)
@@ -70,14 +71,13 @@ def pretrain(tokenizer, problems: list[list[int]], rng: random.Random, args) -> 
         eos_token_id=tokenizer.eos_token_id,
         bos_token_id=None,
     )
-    device = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
-    model = LlamaForCausalLM(config).to(device)
+    model = LlamaForCausalLM(config).to(DEVICE)
     optimizer = torch.optim.AdamW(model.parameters(), 1e-3, betas=(0.9, 0.98), fused=True)
 
     def batch(size):
         drawn = [rng.sample(terms, TERMS) for terms in rng.sample(problems, size)]
         texts = [f"{'+'.join(map(str, terms))}?{write_solution(terms, rng)}<end>" for terms in drawn]
-        return drawn, tokenizer(texts, padding=True, return_tensors="pt")["input_ids"].to(device)
+        return drawn, tokenizer(texts, padding=True, return_tensors="pt")["input_ids"].to(DEVICE)
 
     def greedy_accuracy():
         drawn, ids = batch(256)
@@ -93,7 +93,7 @@ def pretrain(tokenizer, problems: list[list[int]], rng: random.Random, args) -> 
         labels = ids.masked_fill(ids == tokenizer.pad_token_id, -100)
         labels[:, : 3 * TERMS] = -100
         optimizer.param_groups[0]["lr"] = 1e-3 * min(1, step / 50)
-        with torch.autocast(device.type, torch.bfloat16):
+        with autocast():
             loss = model(ids, labels=labels, use_cache=False).loss
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)

@@ -48,6 +48,7 @@ def measure(entry, args):
     from transformers import TrainerCallback
 
     import trl_search
+    from benchmarks.hardware import DTYPE, TRAINING
     from trl_search.trainers.packing import narrow_head
 
     name, fast_head, options = ENTRIES[entry]
@@ -68,8 +69,8 @@ def measure(entry, args):
     with tempfile.TemporaryDirectory() as folder:
         config = getattr(package, name.replace("Trainer", "Config"))(
             folder,
-            model_init_kwargs={"dtype": "bfloat16"},
-            use_cpu=not torch.cuda.is_available(),
+            model_init_kwargs={"dtype": DTYPE},
+            **TRAINING,
             per_device_train_batch_size=args.batch_size,
             gradient_checkpointing=args.checkpointing,
             pad_to_multiple_of=None,

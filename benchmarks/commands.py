@@ -9,10 +9,10 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-import torch
 from huggingface_hub import constants
 
 from benchmarks import arithmetic
+from benchmarks.hardware import DEVICE
 from tests.publish import hub
 from tests.stand_in import serve
 from trl_search import (
@@ -31,7 +31,7 @@ from trl_search import (
 def jobs(model: str, problems: str, count: int, out: Path) -> dict:
     """For each command, its arguments and the call that does the same."""
     search = {"max_problems": count, **arithmetic.OPTIONS}
-    train = {"max_steps": max(1, count // 50), "use_cpu": not torch.cuda.is_available(), "report_to": "none"}
+    train = {"max_steps": max(1, count // 50), "use_cpu": DEVICE == "cpu", "report_to": "none"}
     builder, data = SearchDatasetBuilder(model), str(out / "build")
 
     def flags(name, dataset=problems, **options):

@@ -3,8 +3,7 @@
 import argparse
 import tempfile
 
-import torch
-
+from benchmarks.hardware import DTYPE, TRAINING
 from trl_search import BranchDPOConfig, BranchDPOTrainer, EvalConfig, SearchDatasetBuilder, SearchRun
 
 
@@ -25,9 +24,9 @@ def main():
             learning_rate=args.learning_rate,
             num_train_epochs=1,
             gradient_checkpointing=False,
-            use_cpu=not torch.cuda.is_available(),
             save_strategy="no",
             report_to=[],
+            **TRAINING,
         )
         trainer = BranchDPOTrainer(args.model, args=config, train_dataset=run.dpo, eval_dataset=held_out)
         trainer.train()
@@ -35,7 +34,7 @@ def main():
         print(f"{len(run.dpo)} training pairs, {len(held_out)} held out: {metrics}", flush=True)
 
         questions = [{"prompt": row["prompt"], "answer": 0} for row in held_out]
-        for name, model in (("before", args.model), ("after", trainer.model.to(torch.bfloat16))):
+        for name, model in (("before", args.model), ("after", trainer.model.to(DTYPE))):
             options = EvalConfig(f"{folder}/{name}", num_samples=2, temperature=0.8, max_completion_length=512)
             stats = SearchDatasetBuilder(model).evaluate(questions, options).stats
             print(f"{name}: {stats['rollouts'] - stats['truncated']} of {stats['rollouts']} answers end in time")

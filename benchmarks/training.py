@@ -8,6 +8,7 @@ from scipy import stats
 from transformers import AutoModelForCausalLM, PrinterCallback
 
 from benchmarks import arithmetic
+from benchmarks.hardware import TRAINING, autocast
 from benchmarks.race import make_builder
 from trl_search import EvalConfig
 
@@ -18,7 +19,7 @@ def load(path):
 
 def settings(seed: int, **options) -> dict:
     quiet = {"save_strategy": "no", "report_to": [], "disable_tqdm": True, "logging_steps": 10**6}
-    fast = {"use_cpu": not torch.cuda.is_available(), "bf16": True, "gradient_checkpointing": False}
+    fast = TRAINING | {"gradient_checkpointing": False}
     return {"output_dir": tempfile.mkdtemp(), "seed": seed, **quiet, **fast, **options}
 
 
@@ -31,7 +32,7 @@ def trained(trainer):
 def accuracy(model, args) -> float:
     """Greedy, in percent, on `args.test`."""
     options = arithmetic.OPTIONS if args.arithmetic else {"max_completion_length": 272, "exclude": [args.problems]}
-    with tempfile.TemporaryDirectory() as folder, torch.autocast(model.device.type, torch.bfloat16):
+    with tempfile.TemporaryDirectory() as folder, autocast():
         config = EvalConfig(folder, max_problems=args.test_problems, **options)
         run = make_builder(model, args).evaluate(args.test, config)
         return 100 * run.stats["solved"] / run.stats["problems"]

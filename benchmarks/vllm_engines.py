@@ -5,6 +5,7 @@ from urllib.request import urlopen
 
 import torch
 
+from benchmarks.hardware import DTYPE, SERVING
 from benchmarks.recorded import recorded_search, search_arguments
 from benchmarks.serving import vllm_server
 from trl_search import EngineConfig
@@ -20,6 +21,7 @@ def in_process(args):
 
     llm = LLM(
         args.model,
+        dtype=DTYPE,
         max_model_len=CONTEXT,
         max_num_seqs=256,
         enforce_eager=args.eager,
@@ -38,7 +40,7 @@ def in_process(args):
 
 def on_server(args):
     flags = ["--max-model-len", str(CONTEXT), "--max-num-seqs", "256", *["--enforce-eager"] * args.eager]
-    with vllm_server(args.model, *flags, VLLM_SERVER_DEV_MODE="1") as url:
+    with vllm_server(args.model, *flags, *SERVING, VLLM_SERVER_DEV_MODE="1") as url:
         engine = ServerEngine(ModelSource(args.model, EngineConfig(vllm_server_base_url=url)))
         requests, search = recorded_search(engine, args)
 

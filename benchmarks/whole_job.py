@@ -92,6 +92,7 @@ def show(title: str, results: dict[str, Counter]) -> None:
 
 
 def main():
+    from benchmarks.hardware import SERVING
     from benchmarks.serving import vllm_server
 
     parser = argparse.ArgumentParser(description=__doc__)
@@ -105,7 +106,7 @@ def main():
     parser.add_argument("--length", type=int, default=224)
     parser.add_argument("--eager", action="store_true")
     args = parser.parse_args()
-    flags = ["--max-model-len", "1024", "--max-num-seqs", "256", "--generation-config", "vllm"]
+    flags = ["--max-model-len", "1024", "--max-num-seqs", "256", "--generation-config", "vllm", *SERVING]
     flags += ["--block-size", "32"]  # On a CPU the default is 128, and shorter prompts would never be cached.
     rows = list(open_rows(args.problems).items)
     random.Random(0).shuffle(rows)

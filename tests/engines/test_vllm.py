@@ -96,6 +96,16 @@ def test_a_watch_stops_a_rollout(mode, model, request):
     assert_a_watch_stops_rollouts(make_engine(ModelSource(model, EngineConfig(**engine))))
 
 
+def test_a_cpu_does_not_emulate_bfloat16(model, monkeypatch):
+    import vllm
+
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx2": True})
+    monkeypatch.setattr(vllm, "LLM", lambda name, **options: vllm.EngineArgs(name, **options).create_model_config())
+    engine = make_engine(ModelSource(model, EngineConfig(**IN_PROCESS | {"dtype": "auto"})))
+    engine.start()
+    assert engine.llm.dtype == torch.float32
+
+
 def test_a_server_gives_the_default_engines_greedy_output(model, server, tmp_path):
     assert greedy(model, tmp_path / "a", vllm_server_base_url=server) == greedy(model, tmp_path / "b")
 

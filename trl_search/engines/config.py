@@ -10,7 +10,8 @@ class EngineConfig:
 
     dtype: str = option(
         "auto",
-        "Precision of the weights. `auto` is bfloat16 where the device computes in it, and float32 elsewhere.",
+        "Precision of the weights. `auto` is bfloat16 where the device computes in it, and float32 elsewhere. "
+        "On a GPU, vLLM makes its own choice.",
         choices=["auto", "bfloat16", "float16", "float32"],
     )
     device: str | None = option(None, "Device of the transformers engine. By default CUDA, then MPS, then the CPU.")

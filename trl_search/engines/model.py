@@ -8,6 +8,7 @@ from typing import Any, cast
 
 from trl_search.engines.config import EngineConfig
 from trl_search.errors import InputError
+from trl_search.precision import best_dtype
 
 
 class ModelSource:
@@ -107,6 +108,13 @@ class ModelSource:
         best = torch.accelerator.current_accelerator(check_available=True)
         return torch.device(best.type, int(os.environ.get("LOCAL_RANK", 0))) if best else torch.device("cpu")
 
+    @property
+    def dtype(self) -> Any:
+        """What `load` reads the weights as."""
+        import torch
+
+        return best_dtype(self.device) if self.engine.dtype == "auto" else getattr(torch, self.engine.dtype)
+
     def fingerprint(self) -> str:
         """Tells one set of weights from another without reading all of them."""
         digest = hashlib.sha256()
@@ -131,12 +139,10 @@ class ModelSource:
         """The transformers model. A named one is put on the configured device, with its adapter."""
         if self.loaded is not None:
             return self.loaded
-        import torch
         from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
 
-        dtype = _best_dtype(self.device) if self.engine.dtype == "auto" else getattr(torch, self.engine.dtype)
         auto_class = AutoModelForImageTextToText if self.sees_images else AutoModelForCausalLM
-        model = self._read(auto_class, self.base_name, dtype=dtype, device_map=self.device)
+        model = self._read(auto_class, self.base_name, dtype=self.dtype, device_map=self.device)
         if self.adapter:
             from peft import PeftModel
 
@@ -180,14 +186,3 @@ class ModelSource:
             f"Cannot load the model {name!r}: it must be a model's folder, or an id on the Hub that you may read. "
             f"({str(error).strip().splitlines()[0]})"
         )
-
-
-def _best_dtype(device: Any) -> Any:
-    import torch
-
-    if device.type == "cpu":
-        features = torch.cpu.get_capabilities()
-        native = any(features.get(feature) for feature in ("avx512_bf16", "amx_bf16"))
-    else:
-        native = device.type != "cuda" or torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.bfloat16 if native else torch.float32

@@ -66,8 +66,9 @@ class VLLMEngine(SteppedEngine):
         from vllm.platforms import current_platform
 
         source, config = self.source, self.source.engine
-        options: dict[str, Any] = {}
+        options: dict[str, Any] = {"dtype": config.dtype}
         if current_platform.is_cpu():
+            options["dtype"] = source.dtype  # Its own `auto` is the checkpoint's, even if that has to be emulated.
             options["enable_chunked_prefill"] = False  # It crashes when it splits the prefill of a seeded request.
             options["block_size"] = 32  # Only whole blocks are cached, and its own 128 is more than many prompts.
         if adapter := source.adapter:
@@ -80,7 +81,6 @@ class VLLMEngine(SteppedEngine):
         self.llm = LLM(
             source.base_name,
             revision=source.revision(source.base_name),
-            dtype=config.dtype,
             trust_remote_code=config.trust_remote_code,
             tensor_parallel_size=config.vllm_tensor_parallel_size,
             gpu_memory_utilization=config.vllm_gpu_memory_utilization,

@@ -6,6 +6,7 @@ from trl import SFTConfig
 from trl_search.builder.config import RolloutConfig
 from trl_search.errors import InputError
 from trl_search.options import option, require_choice, require_range
+from trl_search.precision import avoid_emulated_bf16
 
 # `SFTConfig`'s options that have no meaning here, with the value that leaves each off.
 _NOT_APPLICABLE = {
@@ -77,6 +78,7 @@ class AdaSTaRConfig(SFTConfig, RolloutConfig):
         # The loss on a bare reference says little about which checkpoint reasons best.
         if self.load_best_model_at_end and self.metric_for_best_model is None:  # type: ignore[has-type]
             self.metric_for_best_model = "accuracy"
+        avoid_emulated_bf16(self)
         SFTConfig.__post_init__(self)
 
     def steps_in(self, iteration: int) -> int:

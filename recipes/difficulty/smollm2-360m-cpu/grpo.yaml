@@ -9,6 +9,7 @@ max_completion_length: 192
 per_device_train_batch_size: 8
 max_steps: 2
 use_cpu: true
+bf16: false  # Many CPUs only emulate it. With AVX-512 BF16 or AMX, true is faster.
 gradient_checkpointing: false
 logging_steps: 1
 save_strategy: "no"

@@ -9,6 +9,7 @@ per_device_train_batch_size: 4
 max_length: 512
 pad_to_multiple_of: 1
 use_cpu: true
+bf16: false  # Many CPUs only emulate it. With AVX-512 BF16 or AMX, true is faster.
 gradient_checkpointing: false
 logging_steps: 1
 save_strategy: "no"
