@@ -264,7 +264,7 @@ def test_grouping_keeps_a_problems_pairs_together_and_resumes_exactly(tmp_path):
 
 def test_the_constructor_and_the_defaults_are_trls(tmp_path):
     assert inspect.signature(BranchDPOTrainer.__init__) == inspect.signature(DPOTrainer.__init__)
-    ours, theirs = (config(tmp_path, use_cpu=True).to_dict() for config in (BranchDPOConfig, DPOConfig))
+    ours, theirs = (config(tmp_path, use_cpu=True, bf16=False).to_dict() for config in (BranchDPOConfig, DPOConfig))
     assert ours == theirs | {"pack_shared_prefixes": True, "group_by_problem": False}
 
 
