@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from trl_search import AdaSTaRConfig, BranchDPOConfig, EngineConfig
+from tests.fakes import builder, problems
+from trl_search import AdaSTaRConfig, BranchDPOConfig, EngineConfig, SearchConfig
 from trl_search.engines.model import ModelSource
 
 
@@ -21,3 +22,9 @@ def test_trainers_emulate_bfloat16_only_when_told_to(config, native, tmp_path):
     assert config(tmp_path, use_cpu=True).bf16 is native
     assert config(tmp_path, use_cpu=True, bf16=True).bf16
     assert not config(tmp_path, use_cpu=True, bf16=False).bf16
+
+
+def test_the_printed_training_commands_do_not_emulate_bfloat16(native, model_dir, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.accelerator, "is_available", lambda: False)
+    summary = str(builder(model_dir).build(problems(2), SearchConfig(tmp_path, max_rollouts=5)))
+    assert summary.endswith("--use_cpu" if native else "--use_cpu --bf16 false")

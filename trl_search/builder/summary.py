@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from trl_search.builder.record import Settings
+from trl_search.precision import best_dtype
 from trl_search.publish.charts import difficulty_bars
 from trl_search.publish.commands import training_commands
 
@@ -25,10 +26,15 @@ def summarize(folder: Path, settings: Settings, stats: dict[str, Any], skipped: 
         lines.append(f"Skipped {stats['skipped']:,} rows, listed in {folder / 'skipped.jsonl'}:")
         lines += [f"  row {entry['row']}: {entry['reason']}" for entry in skipped]
     if commands := training_commands(settings.model or "MODEL", str(folder), stats):
-        torch = sys.modules.get("torch")
-        flags = ["--use_cpu"] if torch and not torch.accelerator.is_available() else []
-        lines += ["To train on it:", *(f"  {shlex.join(command + flags)}" for command in commands)]
+        lines += ["To train on it:", *(f"  {shlex.join(command + _device_flags())}" for command in commands)]
     return "\n".join(lines)
+
+
+def _device_flags() -> list[str]:
+    torch = sys.modules.get("torch")
+    if not torch or torch.accelerator.is_available():
+        return []
+    return ["--use_cpu"] if best_dtype("cpu") == torch.bfloat16 else ["--use_cpu", "--bf16", "false"]
 
 
 def _results(stats: dict[str, Any]) -> list[str]:
