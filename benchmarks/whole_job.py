@@ -3,6 +3,7 @@
 import argparse
 import json
 import random
+import re
 import subprocess
 import sys
 import tempfile
@@ -71,14 +72,20 @@ def build(url: str, folder: str, args, entry: str) -> tuple[int, int]:
     return stats["rows"]["sft"], stats["solved"]
 
 
+def tokens_served(url: str) -> float:
+    with urlopen(f"{url}/metrics") as reply:
+        return float(re.search(r"^vllm:generation_tokens_total\S* (\S+)", reply.read().decode(), re.MULTILINE)[1])
+
+
 def timed(entry: str, rows: list[dict], url: str, args) -> Counter:
     urlopen(f"{url}/reset_prefix_cache", b"").close()
     with tempfile.TemporaryDirectory() as folder:
         args.share, output = f"{folder}/problems.json", f"{folder}/output"
         Path(args.share).write_text(json.dumps(rows))
-        started = time.perf_counter()
+        served, started = tokens_served(url), time.perf_counter()
         distinct, solved = datatrove(url, output, args) if entry == "datatrove" else build(url, output, args, entry)
-        return Counter(distinct=distinct, solved=solved, seconds=time.perf_counter() - started)
+        seconds = time.perf_counter() - started
+        return Counter(distinct=distinct, solved=solved, seconds=seconds, tokens=tokens_served(url) - served)
 
 
 def show(title: str, results: dict[str, Counter]) -> None:
@@ -86,7 +93,8 @@ def show(title: str, results: dict[str, Counter]) -> None:
     for entry, result in results.items():
         print(
             f"== {title}, {entry}: {result['distinct']} distinct solutions of {result['solved']} problems in "
-            f"{result['seconds']:.0f} s: {rates[entry]:.1f} a minute, {rates[entry] / rates['datatrove']:.2f}x",
+            f"{result['tokens']:,.0f} tokens and {result['seconds']:.0f} s: {rates[entry]:.1f} a minute, "
+            f"{rates[entry] / rates['datatrove']:.2f}x",
             flush=True,
         )
 
