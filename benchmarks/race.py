@@ -13,6 +13,7 @@ from trl_search import EngineConfig, SearchConfig, SearchDatasetBuilder, SearchR
 from trl_search.engines.factory import make_engine
 from trl_search.engines.model import ModelSource
 from trl_search.problems.rows import open_rows
+from trl_search.search.adaptive import Adaptive
 from trl_search.search.strategy import Strategy
 from trl_search.search.tree import Verdict
 
@@ -87,6 +88,8 @@ def race(entry: str, seed: int, args) -> tuple[SearchRun, pd.DataFrame]:
         random.Random(0).shuffle(problems)
         config = SearchConfig(folder, exclude=args.exclude, **options)
         strategy = config.make_strategy()
+        if isinstance(strategy, Adaptive):  # One wide turn would spend most of the budget, and leave no curve.
+            strategy = Adaptive(strategy.max_rollouts, strategy.enough, strategy.rescue)
         if name == "ab_mcts":
             from benchmarks.ab_mcts import ABMCTS
 

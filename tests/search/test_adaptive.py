@@ -1,4 +1,5 @@
 import re
+from collections import Counter
 
 import pytest
 
@@ -51,14 +52,23 @@ def test_an_arrival_may_leave_out_only_numbers_that_a_right_solution_did_without
     assert ending("D hit/a\n") and not ending("D hit/b\n")
 
 
-def test_turns_double_up_to_the_solutions_that_are_missing():
-    for enough, expected in ((None, [2, 2, 4, 8, 4]), ((5, 0), [2, 2, 4, 5, 5, 2])):
-        tree, search, turns = Tree(), Adaptive(20, enough), []
-        while starts := search.ask(tree):
-            turns.append(len(starts))
-            for start in starts:
-                grow(tree, start, "no", "-")
-        assert turns == expected
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"stop_early": False}, [2, 2, 4, 8, 4]),
+        ({}, [2, 2, 4, 5, 5, 2]),
+        ({"stop_early": False, "max_completion_length": 512}, [4, 4, 8, 4]),
+        ({"max_completion_length": 128}, [5, 5, 5, 5]),
+    ],
+)
+def test_turns_start_as_wide_as_is_safe_and_double_up_to_the_solutions_that_are_missing(options, expected):
+    tree, turns = Tree(), []
+    search = SearchConfig("unused", strategy="adaptive", max_rollouts=20, **options).make_strategy()
+    while starts := search.ask(tree):
+        turns.append(len(starts))
+        for start in starts:
+            grow(tree, start, "no", "-")
+    assert turns == expected
 
 
 def test_the_limit_follows_the_arrivals_and_all_steering_is_lifted_when_only_pairs_are_missing():
@@ -108,6 +118,19 @@ def test_a_build_ends_at_the_answer_gives_up_loops_and_resumes_without_sampling(
     rollouts, again = run.rollouts.to_list(), ScriptedEngine(overthinker)
     build(model_dir, run.path, again)
     assert not again.requests and SearchRun(run.path).rollouts.to_list() == rollouts
+
+
+@pytest.mark.parametrize("watches", [True, False])
+def test_a_run_goes_on_under_a_higher_limit_which_has_other_turns(watches, model_dir, tmp_path):
+    def right_rollouts(limit):
+        engine = ScriptedEngine(overthinker, watches=watches)
+        run = build(model_dir, tmp_path, engine, max_completion_length=limit)
+        assert not run.stats["unfinished"] and len(set(solutions(run))) == len(run.sft)
+        return Counter(row["text"] for row in run.rollouts if row["correct"]), len(engine.requests)
+
+    (before, _), (after, _) = right_rollouts(200), right_rollouts(1024)
+    assert before and before <= after
+    assert right_rollouts(1024) == (after, 0)
 
 
 def test_pairs_come_from_rollouts_that_run_to_their_end(model_dir, tmp_path):

@@ -115,7 +115,7 @@ class SearchConfig(RunConfig):
             return Rejection(self.max_rollouts, self.max_solutions if self.stop_early else None)
         enough = (self.max_solutions, self.max_pairs) if self.stop_early else None
         if self.strategy == "adaptive":
-            return Adaptive(self.max_rollouts, enough, self.rescue)
+            return Adaptive(self.max_rollouts, enough, self.rescue, self.max_completion_length)
         return FastMCTS(
             self.max_rollouts,
             enough,

@@ -10,6 +10,8 @@ from trl_search.search.tree import Arrival, Node, Tree
 
 TURN = 2
 """The fewest fresh rollouts at a time."""
+FIRST_TURN_TOKENS = 2048
+"""Nothing is known of a problem in its first turn, so no rollout is given up. Together they may take this many."""
 SLACK = 2
 """A rollout is given up at this many times the length that it should need."""
 
@@ -21,6 +23,8 @@ class Adaptive(Strategy):
     """The numbers of solutions and pairs at which a tree stops early."""
     rescue: bool = True
     """End a rollout as soon as it has worked out the answer, before it can lose it."""
+    length_limit: int = FIRST_TURN_TOKENS
+    """The run's. A low one makes a wide first turn safe, and few wide turns keep the engine's batch full."""
 
     def ask(self, tree: Tree) -> list[Node]:
         if has_enough(tree, self.enough):
@@ -30,8 +34,9 @@ class Adaptive(Strategy):
         lost = [node for node in ends if not (node.finished or node.wins or node in starts)]
         # Ending those samples nothing, so only the fresh ones count. Turns double, up to what could all be needed.
         drawn = starts.count(tree.root)
-        missing = self.enough[0] - len(tree.solutions) - len(lost) if self.enough else drawn
-        return lost + [tree.root] * min(max(TURN, min(drawn, missing)), self.max_rollouts - drawn)
+        missing = self.enough[0] - len(tree.solutions) - len(lost) if self.enough else self.max_rollouts
+        turn = min(drawn or FIRST_TURN_TOKENS // self.length_limit, missing)
+        return lost + [tree.root] * min(max(TURN, turn), self.max_rollouts - drawn)
 
     def steer(self, tree: Tree, start: Node, number: int) -> Steering:
         if start is tree.root and self.enough and len(tree.solutions) >= self.enough[0]:
