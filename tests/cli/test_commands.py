@@ -99,7 +99,7 @@ def test_a_build_from_a_recipe_prints_commands_that_train(model_dir, file, tmp_p
     run("export", "my data; $x", "--max_solutions", 1)
     assert len(SearchRun("my data; $x").sft) == before["solved"] < before["rows"]["sft"]
     run("export", "my data; $x", "--regrade", "--reward_func", "trl_search.answer_reward")
-    assert SearchRun("my data; $x").stats["correct"] < before["correct"]
+    assert SearchRun("my data; $x").stats["correct"] < 4
 
 
 def test_a_cards_settings_make_the_same_run_again(model_dir, file, tmp_path):
