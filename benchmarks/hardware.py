@@ -2,11 +2,11 @@
 
 import torch
 
-from trl_search.precision import best_dtype
+from trl_search.precision import best_dtype, computes_in_bf16
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 DTYPE = best_dtype(DEVICE)
-TRAINING = {"use_cpu": DEVICE == "cpu", "bf16": torch.bfloat16 == DTYPE}
+TRAINING = {"use_cpu": DEVICE == "cpu", "bf16": computes_in_bf16(DEVICE)}
 SERVING = ["--dtype", str(DTYPE).removeprefix("torch.")]
 
 

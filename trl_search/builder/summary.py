@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from trl_search.builder.record import Settings
-from trl_search.precision import best_dtype
+from trl_search.precision import computes_in_bf16
 from trl_search.publish.charts import difficulty_bars
 from trl_search.publish.commands import training_commands
 
@@ -34,7 +34,7 @@ def _device_flags() -> list[str]:
     torch = sys.modules.get("torch")
     if not torch or torch.accelerator.is_available():
         return []
-    return ["--use_cpu"] if best_dtype("cpu") == torch.bfloat16 else ["--use_cpu", "--bf16", "false"]
+    return ["--use_cpu"] if computes_in_bf16("cpu") else ["--use_cpu", "--bf16", "false"]
 
 
 def _results(stats: dict[str, Any]) -> list[str]:
