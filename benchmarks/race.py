@@ -27,7 +27,6 @@ ENTRIES = {
     "no_dynamic": {"strategy": "fastmcts", "dynamic_exploration": False},
     "ab_mcts": {},
     "adaptive": {"strategy": "adaptive"},
-    "no_rescue": {"strategy": "adaptive", "rescue": False},
 }
 """All but the first stop a problem at the cap."""
 
@@ -89,7 +88,7 @@ def race(entry: str, seed: int, args) -> tuple[SearchRun, pd.DataFrame]:
         config = SearchConfig(folder, exclude=args.exclude, **options)
         strategy = config.make_strategy()
         if isinstance(strategy, Adaptive):  # One wide turn would spend most of the budget, and leave no curve.
-            strategy = Adaptive(strategy.max_rollouts, strategy.enough, strategy.rescue)
+            strategy = Adaptive(strategy.max_rollouts, strategy.enough)
         if name == "ab_mcts":
             from benchmarks.ab_mcts import ABMCTS
 

@@ -30,11 +30,9 @@ def solver(success_rate=0.5):
 class ScriptedEngine(Engine):
     """`script(prompt, prefix, rng)` gives the continuation. Requests finish in a shuffled order."""
 
-    def __init__(
-        self, script=None, tokenizer=None, batch_size=8, shuffle_seed=0, reply_mark="assistant\n", watches=True
-    ):
+    def __init__(self, script=None, tokenizer=None, batch_size=8, shuffle_seed=0, reply_mark="assistant\n"):
         self.script, self.tokenizer, self.batch_size = script or solver(), tokenizer or tiny.tokenizer(), batch_size
-        self.requests, self.starts, self.watches = [], 0, watches
+        self.requests, self.starts = [], 0
         self._pending, self._order, self._mark = [], random.Random(shuffle_seed), reply_mark
 
     def start(self):
@@ -56,9 +54,7 @@ class ScriptedEngine(Engine):
             future.set_exception(error)
             return True
         ids = [*self.tokenizer.encode(text, add_special_tokens=False), self.tokenizer.eos_token_id]
-        sampled = []
-        if not (self.watches and request.interrupts(sampled, ids[: request.max_tokens])):
-            sampled = ids[: request.max_tokens]
+        sampled = ids[: request.max_tokens]
         future.set_result(Completion.of(request, sampled, len(sampled) < len(ids)))
         return True
 

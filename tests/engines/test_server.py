@@ -10,13 +10,10 @@ from unittest.mock import Mock
 import pytest
 
 from tests import tiny
-from tests.fakes import problems, sample, solver
+from tests.fakes import problems, solver
 from tests.stand_in import serve
 from trl_search import DifficultyConfig, EngineConfig, JudgeReward, SearchConfig, SearchDatasetBuilder
 from trl_search.engines import http
-from trl_search.engines.base import Completion, Request, Sampling
-from trl_search.engines.factory import make_engine
-from trl_search.engines.model import ModelSource
 from trl_search.engines.vllm import VLLMEngine
 from trl_search.errors import InputError, RunError
 
@@ -91,24 +88,6 @@ def test_a_server_that_stays_down_ends_the_run_and_a_restart_finishes_it(model_d
 def test_a_server_that_returns_only_text_grows_trees_too(model_dir, tmp_path, expected):
     with serve(lambda request: completions(request, with_ids=False)) as url:
         assert build(model_dir, tmp_path, url + "/v1/").rollouts.to_list() == expected
-
-
-def events(*choices):
-    return "".join(f"data: {json.dumps({'choices': [choice]})}\n\n" for choice in choices).encode()
-
-
-@pytest.mark.parametrize("end", [b"", b"data: [DONE]\n\n", b'data: {"error": "engine died"}\n\n', b'data: {"ch'])
-def test_a_stream_that_breaks_off_is_repeated_from_its_start(end, model_dir):
-    first = {"token_ids": [7, 8], "prompt_token_ids": [123456] * 100_000}
-    replies = [events(first) + end, events(first, {"token_ids": [9, 10, 11]})]
-
-    def respond(request):
-        return 200, replies.pop(0) if request.body else {"data": [{"id": "tiny", "owned_by": "vllm"}]}
-
-    with serve(respond) as url:
-        engine = make_engine(ModelSource(model_dir, EngineConfig(vllm_server_base_url=url, served_model_name="tiny")))
-        (completion,) = sample(engine, [Request([5], 9, 0, Sampling(), watch=lambda ids: ids[-1] == 10)])
-    assert completion == Completion([7, 8, 9, 10], truncated=True, prompt_tokens=1, generated_tokens=5)
 
 
 def test_concurrency_is_bounded(model_dir, tmp_path):
@@ -201,4 +180,4 @@ def test_the_judge_runs_on_the_default_engine_within_a_build(model_dir, tmp_path
 def test_a_request_that_vllm_failed_in_process_is_not_taken_for_a_cut_off_rollout(reason):
     output = Mock(request_id="1", outputs=[Mock(token_ids=[5], finish_reason=reason)])
     with pytest.raises(RunError, match=reason):
-        VLLMEngine.step(Mock(_running={"1": (None, [])}, **{"llm.llm_engine.step.return_value": [output]}))
+        VLLMEngine.step(Mock(**{"llm.llm_engine.step.return_value": [output]}))

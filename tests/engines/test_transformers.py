@@ -7,7 +7,6 @@ from peft import LoraConfig, PromptTuningConfig, get_peft_model
 from transformers import AutoConfig, AutoModelForImageTextToText
 
 from tests import tiny
-from tests.engines.watching import assert_a_watch_stops_rollouts
 from tests.fakes import sample
 from trl_search import EngineConfig
 from trl_search.engines import continuous, transformers
@@ -50,11 +49,6 @@ def assert_same_as_generate(model, **config):
 def test_greedy_output_equals_generate(architecture, caplog):
     assert_same_as_generate(tiny.model(architecture))
     assert ("padded batches" in caplog.text) == (architecture in ("gemma2", "lfm2", "bloom"))
-
-
-@pytest.mark.parametrize("architecture", ["llama", "bloom"])
-def test_a_watch_stops_a_rollout_in_both_kinds_of_batch(architecture):
-    assert_a_watch_stops_rollouts(engine_for(tiny.model(architecture)))
 
 
 def test_a_layer_that_mixes_tokens_in_secret_is_found_by_trial(caplog):

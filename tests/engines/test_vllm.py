@@ -14,7 +14,6 @@ from transformers import AutoModelForCausalLM
 from benchmarks.serving import vllm_server
 from tests import tiny
 from tests.cli.test_launch import launch, search_flags, succeeded
-from tests.engines.watching import assert_a_watch_stops_rollouts
 from tests.fakes import problems, sample
 from trl_search import (
     AdaSTaRConfig,
@@ -88,12 +87,6 @@ def test_a_tree_search_samples_with_our_settings_and_seeds(mode, model, tmp_path
     run = builder.build(problems(3), SearchConfig(tmp_path, max_rollouts=9, stop_early=False))
     assert run.stats["rollouts"] == 27 and len(set(run.rollouts["text"])) > 20 and any(run.dpo["prefix"])
     assert "<|im_end|>" not in "".join(run.rollouts["text"])
-
-
-@pytest.mark.parametrize("mode", ["colocate", "server"])
-def test_a_watch_stops_a_rollout(mode, model, request):
-    engine = IN_PROCESS if mode == "colocate" else {"vllm_server_base_url": request.getfixturevalue("server")}
-    assert_a_watch_stops_rollouts(make_engine(ModelSource(model, EngineConfig(**engine))))
 
 
 def test_a_cpu_does_not_emulate_bfloat16(model, monkeypatch):

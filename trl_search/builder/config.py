@@ -74,7 +74,6 @@ class SearchConfig(RunConfig):
     fixed = (
         *RunConfig.fixed,
         "strategy",
-        "rescue",
         "adaptive_stay",
         "dynamic_exploration",
         "exploration",
@@ -95,8 +94,6 @@ class SearchConfig(RunConfig):
         False, "Write conversations even if the model's own template would mangle them. For another model to learn."
     )
 
-    rescue: bool = option(True, "Adaptive: end a rollout as soon as it has worked out the answer.")
-
     adaptive_stay: bool = option(True, "FastMCTS: fork at a node whose score is near, but not at, 0 or 1.")
     dynamic_exploration: bool = option(True, "FastMCTS: scale exploration by the parent's score.")
     exploration: float = option(1.414, "FastMCTS: the exploration constant.")
@@ -115,7 +112,7 @@ class SearchConfig(RunConfig):
             return Rejection(self.max_rollouts, self.max_solutions if self.stop_early else None)
         enough = (self.max_solutions, self.max_pairs) if self.stop_early else None
         if self.strategy == "adaptive":
-            return Adaptive(self.max_rollouts, enough, self.rescue, self.max_completion_length)
+            return Adaptive(self.max_rollouts, enough, self.max_completion_length)
         return FastMCTS(
             self.max_rollouts,
             enough,

@@ -11,7 +11,7 @@ from typing import Any
 from trl_search.answers.grader import Grader
 from trl_search.builder.budget import Budget
 from trl_search.builder.sampler import Attempt, Sampler, record_reward, reward_row
-from trl_search.engines.base import Completion, Engine
+from trl_search.engines.base import Engine
 from trl_search.errors import BadProblem
 from trl_search.problems.problem import Problem
 from trl_search.problems.prompts import Prompt
@@ -142,14 +142,7 @@ class SearchLoop:
                 self.journal.started()
             search, attempt = self._held.popleft()
             self._sampling += 1
-            self._when_done(self._sample(attempt), partial(self._sampled, search, attempt))
-
-    def _sample(self, attempt: Attempt) -> Future[Completion]:
-        if not attempt.ending(()):
-            return self.engine.submit(attempt.request)
-        nothing: Future[Completion] = Future()
-        nothing.set_result(Completion((), truncated=True, prompt_tokens=0, generated_tokens=0))
-        return nothing
+            self._when_done(self.engine.submit(attempt.request), partial(self._sampled, search, attempt))
 
     def _when_done(self, future: Future[Any], handle: Callable[[Future[Any]], None]) -> None:
         # A callback that closed over `future` would make a cycle, and keep the images until the collector next ran.

@@ -1,9 +1,7 @@
 """The translation between a tree's rollouts and an engine's requests."""
 
 import hashlib
-from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from trl_search.builder.config import RolloutConfig
@@ -15,7 +13,7 @@ from trl_search.problems.pieces import Detokenizer, cut_at_stop
 from trl_search.problems.problem import Problem
 from trl_search.problems.prompts import Prompt, Prompter
 from trl_search.search.steps import StepSplitter, cut_steps, split_steps
-from trl_search.search.strategy import Ending, Steering
+from trl_search.search.strategy import Steering
 from trl_search.search.tree import Node, Rollout, Step, Verdict
 
 
@@ -27,15 +25,9 @@ class Attempt:
     start: Node
     request: Request
     length_limit: int
-    room: int
-    """For new tokens, whatever limit its strategy has set."""
     opening: str
     cut_short: Rollout | None
     """The rollout that it carries on, which a lower length limit had cut off."""
-
-    def ending(self, sampled: Sequence[int]) -> str | None:
-        """The text with which its strategy ends it after these tokens."""
-        return self.request.watch(sampled) if self.request.watch else None
 
 
 def rollout_seed(*parts: object) -> int:
@@ -77,12 +69,9 @@ class Sampler:
         if min(longest, limit) <= len(prefix):
             length = len(prompt.ids) + len(prefix)
             raise BadProblem(f"its prompt of {length} tokens fills the model's context of {self.context_length}")
-        watch = None
-        if steering.ending and self.detokenizer:
-            watch = partial(_at_line_ends, steering.ending, self.detokenizer, prompt.opening, prefix)
         ids, max_tokens = prompt.ids + prefix, min(longest, limit) - len(prefix)
-        request = Request(ids, max_tokens, seed, self.sampling, prompt.messages, prompt.images, watch)
-        return Attempt(number, start, request, limit, longest - len(prefix), prompt.opening, cut_short)
+        request = Request(ids, max_tokens, seed, self.sampling, prompt.messages, prompt.images)
+        return Attempt(number, start, request, limit, prompt.opening, cut_short)
 
     def rollout(self, attempt: Attempt, completion: Completion) -> Rollout:
         """Cut what was sampled into steps. Unless it is truncated, it is still to be graded."""
@@ -93,10 +82,6 @@ class Sampler:
             ids = list(completion.ids)
             if ids and ids[-1] in self.sampling.stop_ids:
                 ids.pop()
-            if truncated and (ending := attempt.ending(ids)):
-                ended = ids + self.prompter.tokenizer.encode(ending, add_special_tokens=False)
-                if len(ended) <= attempt.room:
-                    ids, truncated = ended, False
             if earlier:  # Others may have forked from its steps, so only the last is cut anew.
                 kept, ids = earlier.steps[:-1], [*earlier.steps[-1].ids, *ids]
             pieces = self.detokenizer.pieces(ids)
@@ -116,15 +101,6 @@ class Sampler:
             prompt_tokens=completion.prompt_tokens + (earlier.prompt_tokens if earlier else 0),
             length_limit=attempt.length_limit,
         )
-
-
-def _at_line_ends(
-    ending: Ending, detokenizer: Detokenizer, opening: str, prefix: list[int], sampled: Sequence[int]
-) -> str | None:
-    """Engines call this for every token, so most calls must cost next to nothing."""
-    if sampled and not detokenizer.pieces(sampled[-1:])[0].endswith("\n"):
-        return None
-    return ending(opening + "".join(detokenizer.pieces([*prefix, *sampled])))
 
 
 def reward_row(problem: Problem, start: Node, rollout: Rollout, plain: bool) -> dict[str, Any]:

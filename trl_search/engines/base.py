@@ -1,7 +1,7 @@
 """What every engine takes and gives."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -45,21 +45,11 @@ class Request:
     sampling: Sampling
     messages: Messages | None = None
     images: Images | None = None
-    watch: Callable[[Sequence[int]], Any] | None = None
-    """Asked about the sampled ids after each new one. On a true answer, an engine may stop there, as truncated."""
 
     @property
     def short_ids(self) -> list[int]:
         """`ids` with each image's tokens folded back into its placeholder."""
         return [*self.images.short_ids, *self.ids[self.images.prompt_length :]] if self.images else list(self.ids)
-
-    def interrupts(self, sampled: list[int], new: Sequence[int]) -> bool:
-        """Add `new` to `sampled`, as far as `watch` allows, and say whether it stopped them."""
-        for token in new:
-            sampled.append(token)
-            if self.watch and self.watch(sampled):
-                return True
-        return False
 
 
 @dataclass(frozen=True)

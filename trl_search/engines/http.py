@@ -5,7 +5,7 @@ import json
 import os
 import random
 from abc import abstractmethod
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
@@ -23,10 +23,6 @@ LONGEST_WAIT = 60
 UNREADABLE = (json.JSONDecodeError, LookupError, TypeError)
 
 T = TypeVar("T")
-
-
-async def _whole_text(reply: aiohttp.ClientResponse) -> str:
-    return await reply.text(errors="replace")
 
 
 class HTTPEngine(Engine):
@@ -51,7 +47,6 @@ class HTTPEngine(Engine):
                 headers={"Authorization": f"Bearer {self._key}"} if self._key else None,
                 timeout=aiohttp.ClientTimeout(total=self.config.request_timeout, sock_connect=10),
                 connector=aiohttp.TCPConnector(limit=0),
-                read_bufsize=2**24,  # It bounds a line of a stream, and the first holds the whole prompt.
             )
 
         self._loop = BackgroundLoop()
@@ -69,21 +64,14 @@ class HTTPEngine(Engine):
     @abstractmethod
     async def _complete(self, request: Request) -> Completion: ...
 
-    async def _call(
-        self,
-        url: URL,
-        body: dict[str, Any] | None,
-        read: Callable[[Any], T],
-        retries: int,
-        receive: Callable[[aiohttp.ClientResponse], Awaitable[str]] = _whole_text,
-    ) -> T:
+    async def _call(self, url: URL, body: dict[str, Any] | None, read: Callable[[Any], T], retries: int) -> T:
         """Send `body` until the server gives an answer that `read` can make sense of."""
         async with self._slots:
             for attempt in range(retries + 1):
                 wait = 0.5 * 2**attempt * random.uniform(1, 1.5)
                 try:
                     async with self._session.request("POST" if body else "GET", url, json=body) as reply:
-                        text = await (receive if reply.ok else _whole_text)(reply)
+                        text = await reply.text(errors="replace")
                 except (aiohttp.ClientError, TimeoutError) as error:
                     fault = f"did not answer ({self._quote(str(error)) or 'timed out'})"
                 else:

@@ -31,13 +31,13 @@ class Row:
         """Add a drawn token, and set `completion` if it is the last."""
         self.ids.append(token)
         request, sampling = self.request, self.request.sampling
-        interrupted = request.interrupts(self._sampled, [token])
+        self._sampled.append(token)
         stopped = token in sampling.stop_ids
         if sampling.stop_strings and not stopped:
             reach = max(len(stop.encode()) for stop in sampling.stop_strings)
             tail = self._tokenizer.decode(self._sampled[-reach - 1 :])
             stopped = any(stop in tail for stop in sampling.stop_strings)
-        if stopped or interrupted or len(self._sampled) >= request.max_tokens:
+        if stopped or len(self._sampled) >= request.max_tokens:
             self.completion = Completion.of(request, self._sampled, truncated=not stopped)
 
 

@@ -1,20 +1,13 @@
 """A server that continues token ids."""
 
-import json
-from functools import partial
 from typing import Any
 
-from aiohttp import ClientResponse
-
 from trl_search.engines.base import Completion, Images, Request
-from trl_search.engines.http import UNREADABLE, HTTPEngine
+from trl_search.engines.http import HTTPEngine
 from trl_search.engines.model import ModelSource
 from trl_search.engines.vllm import TRUNCATED, sampling_params
 from trl_search.errors import InputError
 from trl_search.problems.images import data_url
-
-STREAM_INTERVAL = 4
-"""Tokens in a message of a watched request. More messages cost the server time; fewer let it run past the stop."""
 
 
 class ServerEngine(HTTPEngine):
@@ -43,7 +36,6 @@ class ServerEngine(HTTPEngine):
         self.model = self.model if self.model in names else names[0]
         model = served[self.model]
         self.context_length = served.get(model.get("parent"), model).get("max_model_len")
-        self._streams_ids = model.get("owned_by") == "vllm"
 
     async def _complete(self, request: Request) -> Completion:
         def read(reply: Any) -> Completion:
@@ -56,11 +48,7 @@ class ServerEngine(HTTPEngine):
         if request.images:
             return await self._complete_with_images(request, request.images)
         body = {"model": self.model, "prompt": list(request.ids), "return_token_ids": True, **sampling_params(request)}
-        url, retries = self._url / "completions", self.config.max_retries
-        if request.watch and self._streams_ids:
-            body |= {"stream": True, "stream_interval": STREAM_INTERVAL}
-            return await self._call(url, body, read, retries, partial(_follow, request))
-        return await self._call(url, body, read, retries)
+        return await self._call(self._url / "completions", body, read, self.config.max_retries)
 
     async def _complete_with_images(self, request: Request, images: Images) -> Completion:
         """Only this endpoint, which `vllm serve --enable-scale-out` adds, takes both token ids and images."""
@@ -82,24 +70,3 @@ class ServerEngine(HTTPEngine):
             "return_token_ids": True,
         }
         return await self._call(self._url.parent / "inference/v1/generate", body, read, self.config.max_retries)
-
-
-async def _follow(request: Request, reply: ClientResponse) -> str:
-    """Read a stream until it ends or its watch stops it, and put it as a whole reply. Hanging up aborts it."""
-    ids: list[int] = []
-    generated, message = 0, ""
-    async for line in reply.content:
-        if not line.startswith(b"data:"):
-            continue
-        message = line.removeprefix(b"data:").decode(errors="replace")
-        try:
-            choice = json.loads(message)["choices"][0]
-            generated, reason = generated + len(new := choice["token_ids"]), choice.get("finish_reason")
-        except UNREADABLE:
-            break
-        if reason:
-            ids += new
-        if reason or request.interrupts(ids, new):
-            whole = {"token_ids": ids, "finish_reason": reason or "length"}
-            return json.dumps({"choices": [whole], "usage": {"completion_tokens": generated}})
-    return f"a stream that broke off at {message}"

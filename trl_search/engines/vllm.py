@@ -54,7 +54,6 @@ class VLLMEngine(SteppedEngine):
         self.context_length = llm.model_config.max_model_len if llm else source.engine.vllm_max_model_length
         self._owns_llm = llm is None
         self._lora = None
-        self._running: dict[str, tuple[Request, list[int]]] = {}
 
     def start(self) -> None:
         if not self._owns_llm:
@@ -97,7 +96,7 @@ class VLLMEngine(SteppedEngine):
 
         params = SamplingParams(
             **sampling_params(request),
-            output_kind=RequestOutputKind.DELTA if request.watch else RequestOutputKind.FINAL_ONLY,
+            output_kind=RequestOutputKind.FINAL_ONLY,
             detokenize=bool(request.sampling.stop_strings),
         )
         prompt: dict[str, Any] = {"prompt_token_ids": request.short_ids}
@@ -105,22 +104,13 @@ class VLLMEngine(SteppedEngine):
             prompt["multi_modal_data"] = {"image": list(map(decode_image, request.images.files))}
         (prompt,) = self.llm.renderer.render_cmpl([prompt])
         self.llm.llm_engine.add_request(str(key), prompt, params, lora_request=self._lora)
-        self._running[str(key)] = request, []
 
     def step(self) -> dict[int, Completion]:
         finished = {}
         for output in self.llm.llm_engine.step():
-            request, ids = self._running[output.request_id]
-            new, reason = output.outputs[0].token_ids, output.outputs[0].finish_reason
-            if reason is not None:
-                ids += new
-                if (truncated := TRUNCATED.get(reason)) is None:
-                    raise RunError(f"vLLM ended a request with {reason!r}; see its log. Run again to resume.")
-            elif truncated := request.interrupts(ids, new):
-                self.llm.llm_engine.abort_request([output.request_id])
-            else:
-                continue
-            del self._running[output.request_id]
+            ids, reason = output.outputs[0].token_ids, output.outputs[0].finish_reason
+            if (truncated := TRUNCATED.get(reason)) is None:
+                raise RunError(f"vLLM ended a request with {reason!r}; see its log. Run again to resume.")
             finished[int(output.request_id)] = Completion(ids, truncated, len(output.prompt_token_ids), len(ids))
         return finished
 
@@ -128,9 +118,8 @@ class VLLMEngine(SteppedEngine):
         if self._owns_llm and self.llm is not None:
             self.llm.llm_engine.engine_core.shutdown()
             self.llm = None
-        elif self._running:
-            self.llm.llm_engine.abort_request(list(self._running))
-        self._running.clear()
+        elif self.futures:
+            self.llm.llm_engine.abort_request(list(map(str, self.futures)))
         super().close()
 
 

@@ -4,11 +4,9 @@ import hashlib
 import json
 import re
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from trl_search.answers.arrival import arrival
 from trl_search.answers.reference import read_reference, reference_text
 from trl_search.errors import BadProblem
 from trl_search.problems.choices import read_choices
@@ -65,10 +63,7 @@ class Problem:
         return 0.5 if kind == "yes_no" else 0.0
 
     def new_tree(self) -> Tree:
-        """Only where the prompt asks for a box is it known how a solution that has the answer should end."""
-        if not any(r"\boxed" in content_text(turn["content"]) for turn in self.messages):
-            return Tree(self.id, self.chance)
-        return Tree(self.id, self.chance, partial(arrival, answer=self.answer, question=self.text))
+        return Tree(self.id, self.chance)
 
 
 def make_problem(number: int, row: dict[str, Any], columns: Columns, config: ProblemConfig, folder: Path) -> Problem:

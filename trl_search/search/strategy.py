@@ -1,11 +1,7 @@
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from trl_search.search.tree import Node, Tree
-
-Ending = Callable[[str], str | None]
-"""Given a solution so far, it may return text that ends it there."""
 
 
 @dataclass(frozen=True)
@@ -16,8 +12,6 @@ class Steering:
     """Show it the reference."""
     length_limit: int | None = None
     """Give it up when the whole solution has this many tokens."""
-    ending: Ending | None = None
-    """Asked at the node that it starts from and, by engines that can stop a rollout, at the end of each line."""
 
 
 class Strategy(ABC):

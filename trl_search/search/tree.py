@@ -2,7 +2,7 @@
 
 import re
 from array import array
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
@@ -18,15 +18,6 @@ class Verdict(StrEnum):
     WRONG = "wrong"
     TRUNCATED = "truncated"
     UNGRADED = "ungraded"
-
-
-class Arrival(NamedTuple):
-    """An unfinished solution has just worked out the right answer."""
-
-    result: str
-    """As the solution wrote it."""
-    unused: Set[object]
-    """The problem's numbers that none of its equations has used."""
 
 
 class Step(NamedTuple):
@@ -89,14 +80,10 @@ class Node:
 
 
 class Tree:
-    def __init__(
-        self, problem_id: str = "", chance: float = 0.0, arrival: Callable[[str], Arrival | None] = lambda _: None
-    ):
+    def __init__(self, problem_id: str = "", chance: float = 0.0):
         self.problem_id = problem_id
         self.chance = chance
         """How often a blind guess is right."""
-        self.arrival = arrival
-        """The checker's verdict on an unfinished solution."""
         self.root = Node(Step("", ()))
         self.rollouts: dict[int, Rollout] = {}
         self.leaves: dict[int, Node] = {}
@@ -105,12 +92,6 @@ class Tree:
         self.solutions: list[Node] = []
         """The leaves of the distinct right rollouts, in the order found."""
         self._grams: list[array[int]] = []
-        self._arrivals: dict[Node, Arrival | None] = {}
-
-    def arrival_at(self, node: Node) -> Arrival | None:
-        if node not in self._arrivals:
-            self._arrivals[node] = self.arrival(node.text())
-        return self._arrivals[node]
 
     def start_of(self, rollout: Rollout) -> Node:
         return self.root if rollout.parent is None else self.leaves[rollout.parent].path()[rollout.depth - 1]
