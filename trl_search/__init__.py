@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from trl_search.answers.check import check_answer as check_answer
-    from trl_search.answers.judge import JudgeReward as JudgeReward
     from trl_search.answers.reward import answer_reward as answer_reward
     from trl_search.builder.builder import SearchDatasetBuilder as SearchDatasetBuilder
     from trl_search.builder.config import DifficultyConfig as DifficultyConfig
@@ -13,21 +12,22 @@ if TYPE_CHECKING:
     from trl_search.builder.config import SearchConfig as SearchConfig
     from trl_search.builder.run import SearchRun as SearchRun
     from trl_search.engines.config import EngineConfig as EngineConfig
-    from trl_search.trainers.adastar import AdaSTaRTrainer as AdaSTaRTrainer
-    from trl_search.trainers.adastar_config import AdaSTaRConfig as AdaSTaRConfig
-    from trl_search.trainers.branch_dpo import BranchDPOTrainer as BranchDPOTrainer
-    from trl_search.trainers.branch_dpo_config import BranchDPOConfig as BranchDPOConfig
+    from trl_search.rewards.judge import JudgeReward as JudgeReward
+    from trl_search.trainers.adastar.config import AdaSTaRConfig as AdaSTaRConfig
+    from trl_search.trainers.adastar.trainer import AdaSTaRTrainer as AdaSTaRTrainer
+    from trl_search.trainers.branch_dpo.config import BranchDPOConfig as BranchDPOConfig
+    from trl_search.trainers.branch_dpo.trainer import BranchDPOTrainer as BranchDPOTrainer
 
 # Imported on first use, so that checking an answer or asking for help does not wait for torch.
 _MODULES = {
-    "AdaSTaRConfig": "trainers.adastar_config",
-    "AdaSTaRTrainer": "trainers.adastar",
-    "BranchDPOConfig": "trainers.branch_dpo_config",
-    "BranchDPOTrainer": "trainers.branch_dpo",
+    "AdaSTaRConfig": "trainers.adastar.config",
+    "AdaSTaRTrainer": "trainers.adastar.trainer",
+    "BranchDPOConfig": "trainers.branch_dpo.config",
+    "BranchDPOTrainer": "trainers.branch_dpo.trainer",
     "DifficultyConfig": "builder.config",
     "EvalConfig": "builder.config",
     "EngineConfig": "engines.config",
-    "JudgeReward": "answers.judge",
+    "JudgeReward": "rewards.judge",
     "SearchConfig": "builder.config",
     "SearchDatasetBuilder": "builder.builder",
     "SearchRun": "builder.run",

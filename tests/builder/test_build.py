@@ -13,7 +13,7 @@ from tests import tiny
 from tests.fakes import ScriptedEngine, builder, problems, solver
 from trl_search import SearchConfig, SearchRun, check_answer
 from trl_search.errors import BadProblem, InputError, RunError
-from trl_search.problems.prompts import Prompter
+from trl_search.sampling.prompts import Prompter
 
 
 def content(turns):

@@ -7,8 +7,8 @@ from trl import GRPOConfig, GRPOTrainer
 from tests import tiny
 from tests.fakes import ScriptedEngine, builder, problems, solver
 from trl_search import DifficultyConfig, EvalConfig, SearchConfig, SearchDatasetBuilder, answer_reward
-from trl_search.builder.evaluation import pass_at, wilson_interval
 from trl_search.errors import BadProblem, InputError
+from trl_search.exports.evaluation import pass_at, wilson_interval
 
 
 def by_remainder(n):

@@ -20,7 +20,7 @@ from trl_search import (
     answer_reward,
 )
 from trl_search.errors import InputError
-from trl_search.problems import prompts
+from trl_search.sampling import prompts
 
 QUIET = tiny.QUIET | {"max_steps": 1}
 

@@ -9,11 +9,12 @@ from transformers import AutoConfig, AutoModelForImageTextToText
 from tests import tiny
 from tests.fakes import sample
 from trl_search import EngineConfig
-from trl_search.engines import continuous, transformers
+from trl_search.engines import transformers
 from trl_search.engines.base import Images, Request, Sampling
+from trl_search.engines.generation import Generation, draw_tokens
 from trl_search.engines.model import ModelSource
-from trl_search.engines.pages import PagedCache
-from trl_search.engines.rows import Row, draw_tokens
+from trl_search.engines.paged import batch as continuous
+from trl_search.engines.paged.cache import PagedCache
 from trl_search.engines.transformers import TransformersEngine
 from trl_search.errors import InputError
 
@@ -87,10 +88,10 @@ def test_a_full_cache_and_long_prefills_change_nothing(monkeypatch):
 def test_running_out_of_memory_halves_the_batch_and_loses_nothing(monkeypatch, caplog):
     forward = PagedCache.forward
 
-    def small_device(self, model, shelves, new_ids):
-        if len(shelves) > 2:
+    def small_device(self, model, tables, new_ids):
+        if len(tables) > 2:
             raise torch.OutOfMemoryError
-        return forward(self, model, shelves, new_ids)
+        return forward(self, model, tables, new_ids)
 
     monkeypatch.setattr(PagedCache, "forward", small_device)
     assert_same_as_generate(tiny.model())
@@ -127,7 +128,7 @@ def test_the_models_own_sampling_defaults_are_ignored_and_it_is_given_back_uncha
 
 
 def test_a_stop_string_ends_a_rollout(tokenizer):
-    row = Row(0, Request([9], 99, 0, Sampling(stop_strings=("\nProblem:",))), tokenizer)
+    row = Generation(0, Request([9], 99, 0, Sampling(stop_strings=("\nProblem:",))), tokenizer)
     for token in tokenizer.encode("So 4.\nProblem: more"):
         if not row.completion:
             row.append(token)
@@ -146,8 +147,8 @@ def test_a_stop_string_ends_a_rollout(tokenizer):
     ],
 )
 def test_tokens_are_drawn_with_the_right_probabilities(sampling, expected):
-    rows = [Row(0, Request([], 1, seed, sampling), None) for seed in range(8000)] + [
-        Row(0, Request([], 1, 0, Sampling()), None)
+    rows = [Generation(0, Request([], 1, seed, sampling), None) for seed in range(8000)] + [
+        Generation(0, Request([], 1, 0, Sampling()), None)
     ]
     counts = Counter(draw_tokens(torch.tensor([[0.1, 0.4, 0.2, 0.3]] * len(rows)).log(), rows)[:-1])
     assert [counts[token] / 8000 for token in range(4)] == pytest.approx(expected, abs=0.02)

@@ -23,10 +23,10 @@ def test_six_failures_decide_it(attempt, kept):
     for limit in (6, 50):
         strategy = MCTSDifficulty(limit)
         tree, _ = run(strategy, lambda number: "+" if number + 1 == attempt else "-")
-        fate = strategy.fate(tree)
-        assert (fate.iterations > 5) == kept
+        difficulty = strategy.difficulty(tree)
+        assert (difficulty.iterations > 5) == kept
         assert len(tree.rollouts) == min(limit, attempt or limit)
-    assert fate.iterations == (attempt or 51) - 1 and fate.solved == bool(attempt)
+    assert difficulty.iterations == (attempt or 51) - 1 and difficulty.solved == bool(attempt)
 
 
 def test_the_least_visited_child_is_expanded():
@@ -38,21 +38,23 @@ def test_the_least_visited_child_is_expanded():
 def test_a_finished_step_is_not_sampled_again():
     strategy = MCTSDifficulty(50)
     tree, _ = run(strategy, lambda number: "-", steps=1)
-    assert len(tree.rollouts) == 3 and strategy.fate(tree).iterations == 50
+    assert len(tree.rollouts) == 3 and strategy.difficulty(tree).iterations == 50
 
 
 @pytest.mark.parametrize(("rate", "share"), [(0.5, 0.0156), (0.2, 0.2621), (0.1, 0.5314)])
 def test_the_kept_share_follows_the_success_rate(rate, share):
     rng, strategy = random.Random(0), MCTSDifficulty(6)
-    fates = [strategy.fate(run(strategy, lambda _: "+" if rng.random() < rate else "-")[0]) for _ in range(1500)]
-    assert sum(not fate.solved for fate in fates) / 1500 == pytest.approx(share, abs=0.03)
+    difficulties = [
+        strategy.difficulty(run(strategy, lambda _: "+" if rng.random() < rate else "-")[0]) for _ in range(1500)
+    ]
+    assert sum(not difficulty.solved for difficulty in found) / 1500 == pytest.approx(share, abs=0.03)
 
 
 def test_cut_off_rollouts_are_not_failures():
     strategy = MCTSDifficulty(6)
-    assert strategy.fate(run(strategy, lambda number: "~")[0]).iterations == 0
-    fate = strategy.fate(run(strategy, lambda number: "~-?-~+"[number])[0])
-    assert (fate.iterations, fate.solved) == (2, True)
+    assert strategy.difficulty(run(strategy, lambda number: "~")[0]).iterations == 0
+    difficulty = strategy.difficulty(run(strategy, lambda number: "~-?-~+"[number])[0])
+    assert (difficulty.iterations, difficulty.solved) == (2, True)
 
 
 @pytest.mark.parametrize("chance", [0.5, 0.25])
@@ -61,7 +63,7 @@ def test_guessing_does_not_make_a_problem_easy_but_knowing_does(chance):
 
     def solved_share(rate):
         trees = [run(strategy, lambda _: "+" if rng.random() < rate else "-", chance, 1)[0] for _ in range(400)]
-        return sum(strategy.fate(tree).solved for tree in trees) / 400
+        return sum(strategy.difficulty(tree).solved for tree in trees) / 400
 
     assert solved_share(chance) < 0.07 and solved_share(0.95) > 0.97
 

@@ -2,8 +2,8 @@ import random
 
 import pytest
 
+from trl_search.engines.detokenizer import Detokenizer, cut_at_stop
 from trl_search.errors import InputError
-from trl_search.problems.pieces import Detokenizer, cut_at_stop
 from trl_search.search.steps import cut_steps, split_steps
 
 

@@ -13,9 +13,9 @@ from tests import tiny
 from tests.fakes import ScriptedEngine, builder, problems, solver
 from trl_search import BranchDPOConfig, BranchDPOTrainer, SearchConfig
 from trl_search.errors import InputError
-from trl_search.trainers import packed_attention
-from trl_search.trainers.pack import Pack
-from trl_search.trainers.packing import CPU_HEAD_TILE
+from trl_search.packing import attention
+from trl_search.packing.model import CPU_HEAD_TILE
+from trl_search.packing.pack import Pack
 
 LOSSES = "sigmoid hinge ipo exo_pair nca_pair robust bco_pair sppo_hard aot aot_unpaired"
 LOSSES += " apo_zero apo_down discopop sft sigmoid_norm udpo"
@@ -115,7 +115,7 @@ def test_every_loss_equals_trls(loss, tmp_path):
     "architecture", ["llama", "qwen2", "qwen3", "gpt2", "mistral", "gemma3_text", "gemma2", "mixtral"]
 )
 def test_every_architecture_equals_trls(architecture, checkpointing, tmp_path, monkeypatch):
-    monkeypatch.setattr(packed_attention, "BLOCK", 16)
+    monkeypatch.setattr(attention, "BLOCK", 16)
     assert_same_as_trl(tmp_path, architecture=architecture, gradient_checkpointing=checkpointing)
 
 
@@ -298,9 +298,9 @@ def test_a_pack_holds_each_distinct_prefix_and_prediction_once(seed):
 def test_attention_grows_with_the_sequences_and_not_with_the_square_of_the_batch():
     def mask_cells(sequences):
         ids = torch.randint(300, (sequences, 4096), generator=torch.Generator().manual_seed(0))
-        token = packed_attention.current.set((Pack.of(ids, torch.ones_like(ids), ids), "sdpa"))
-        blocks = packed_attention._make_masks(lambda batch, head, query, key: key <= query, torch.float32, None).blocks
-        packed_attention.current.reset(token)
+        token = attention.current.set((Pack.of(ids, torch.ones_like(ids), ids), "sdpa"))
+        blocks = attention._make_masks(lambda batch, head, query, key: key <= query, torch.float32, None).blocks
+        attention.current.reset(token)
         return sum(block.mask.numel() for block in blocks)
 
     assert mask_cells(8) <= 4 * mask_cells(2) * 1.01 < 0.6 * 8 * 4096**2

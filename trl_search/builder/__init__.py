@@ -1,1 +1,1 @@
-"""The loop that joins problems, strategies, engines and rewards; its record; the datasets made from it."""
+"""Runs that are kept in a folder: building, filtering and evaluating."""

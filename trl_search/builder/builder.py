@@ -2,27 +2,27 @@ import logging
 from contextlib import ExitStack, closing
 from typing import Any
 
-from trl_search.answers.grader import Grader, RewardFunc, import_function
-from trl_search.builder.budget import Budget
 from trl_search.builder.config import DifficultyConfig, EvalConfig, RunConfig, SearchConfig
-from trl_search.builder.export import export
 from trl_search.builder.journal import RunJournal
-from trl_search.builder.log import LogReader, LogWriter, drop_torn_lines
-from trl_search.builder.loop import SearchLoop
 from trl_search.builder.progress import Progress
-from trl_search.builder.record import Record
-from trl_search.builder.rewards import reference_check, resolve_reward
+from trl_search.builder.ranks import Ranks, join_ranks
 from trl_search.builder.run import SearchRun
-from trl_search.builder.sampler import Sampler
 from trl_search.builder.settings import describe_run, require_same_experiment
-from trl_search.builder.team import Team, join_team
 from trl_search.engines.base import Engine
 from trl_search.engines.config import EngineConfig
 from trl_search.engines.factory import make_engine
 from trl_search.engines.model import ModelSource
 from trl_search.errors import InputError
+from trl_search.exports.export import export
+from trl_search.exports.hub import open_repository
 from trl_search.problems.reader import ProblemReader
-from trl_search.publish.hub import open_repository
+from trl_search.record.log import LogReader, LogWriter, drop_torn_lines
+from trl_search.record.record import Record
+from trl_search.rewards.calls import Grader, RewardFunc, import_function
+from trl_search.rewards.rewards import reference_check, resolve_reward
+from trl_search.sampling.budget import Budget
+from trl_search.sampling.loop import SearchLoop
+from trl_search.sampling.policy import Sampler
 from trl_search.search.steps import StepSplitter, split_steps
 
 logger = logging.getLogger(__name__)
@@ -82,10 +82,10 @@ class SearchDatasetBuilder:
                 "A chat-only API cannot continue a solution from the middle, which tree search needs. "
                 "Use `strategy='rejection'` (to filter, `method='pass_rate'`), or serve the model with vLLM."
             )
-        team, record = join_team(), Record(config.output_dir)
+        ranks, record = join_ranks(), Record(config.output_dir)
         # The cheapest checks come first, and all of them before the weights are loaded.
-        reader = ProblemReader(problems, config, reference_check(self.reward_func)) if team.is_main else None
-        if config.push_to_hub and team.is_main:
+        reader = ProblemReader(problems, config, reference_check(self.reward_func)) if ranks.is_main else None
+        if config.push_to_hub and ranks.is_main:
             open_repository(config.hub_dataset_id or record.run_folder.resolve().name, config.hub_public)
         sampler = Sampler(self.source, config, self.step_splitter)
         engine = self._engine or make_engine(self.source)
@@ -95,17 +95,17 @@ class SearchDatasetBuilder:
             if reader is not None:
                 lock.enter_context(record.locked())
                 count = self._prepare(record, reader, sampler, config)
-            (count,) = team.total([count])
-            self._search(team, record, count, engine, sampler, config)
-            if team.is_main:
+            (count,) = ranks.total([count])
+            self._search(ranks, record, count, engine, sampler, config)
+            if ranks.is_main:
                 export(record, record.read_settings())
-        team.wait()
+        ranks.wait()
 
         run = SearchRun(config.output_dir)
         if not run.stats["rollouts"] and not run.stats["unfinished"]:
             first = run.skipped(limit=1)[0]
             raise InputError(f"No problem could be searched. Row {first['row']}: {first['reason']}.")
-        if config.push_to_hub and team.is_main:
+        if config.push_to_hub and ranks.is_main:
             logger.warning("Pushed to %s", run.push_to_hub(public=config.hub_public))
         return run
 
@@ -124,23 +124,23 @@ class SearchDatasetBuilder:
         return count
 
     def _search(
-        self, team: Team, record: Record, count: int, engine: Engine, sampler: Sampler, config: RunConfig
+        self, ranks: Ranks, record: Record, count: int, engine: Engine, sampler: Sampler, config: RunConfig
     ) -> None:
         settings, strategy = record.read_settings(), config.make_strategy()
         folder = record.log_folder(settings)
         with closing(LogReader(folder)) as earlier:
             budget = Budget(typical_length=config.max_completion_length)
             if config.max_total_tokens is not None:
-                budget.left = (config.max_total_tokens - earlier.generated_tokens()) // team.size
-            team.wait()
+                budget.left = (config.max_total_tokens - earlier.generated_tokens()) // ranks.size
+            ranks.wait()
             with (
-                Progress(team, count, strategy.max_rollouts) as progress,
-                closing(LogWriter(folder, team.rank)) as log,
+                Progress(ranks, count, strategy.max_rollouts) as progress,
+                closing(LogWriter(folder, ranks.rank)) as log,
                 closing(Grader(self.reward_func, config.reward_workers)) as grader,
             ):
-                journal = RunJournal(earlier, log, progress, grader, team.size)
+                journal = RunJournal(earlier, log, progress, grader, ranks.size)
                 loop = SearchLoop(engine, sampler, grader, strategy, journal, budget)
-                share = record.problems(settings).share(team.rank, team.size)
+                share = record.problems(settings).share(ranks.rank, ranks.size)
                 with closing(loop.run(problem for problem in share if not problem.skipped)) as searches:
                     for search in searches:
                         journal.finish(search)

@@ -3,12 +3,12 @@
 import time
 from collections import Counter
 
-from trl_search.answers.grader import Grader
-from trl_search.builder.log import LogReader, LogWriter
-from trl_search.builder.loop import Journal, Search
 from trl_search.builder.progress import Progress
 from trl_search.errors import RunError
 from trl_search.problems.problem import Problem
+from trl_search.record.log import LogReader, LogWriter
+from trl_search.rewards.calls import Grader
+from trl_search.sampling.loop import Journal, Search
 from trl_search.search.tree import Rollout, Verdict
 
 TRIAL_ROLLOUTS = 200

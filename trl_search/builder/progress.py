@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from tqdm.auto import tqdm
 
-from trl_search.builder.team import Team
+from trl_search.builder.ranks import Ranks
 from trl_search.errors import RunError
 
 INTERVAL = 0.5
@@ -31,15 +31,15 @@ class Counts:
 class Progress:
     """Update `counts` at will. Leaving the context waits until every process has left its own."""
 
-    def __init__(self, team: Team, total: int, max_rollouts: int):
+    def __init__(self, ranks: Ranks, total: int, max_rollouts: int):
         self._total, self._max_rollouts = total, max_rollouts
         self.counts = Counts()
         self.since = time.monotonic()
         self.error: RunError | None = None
         """Set when another process has failed."""
-        self._team, self._leaving = team, threading.Event()
+        self._ranks, self._leaving = ranks, threading.Event()
         layout = "{percentage:3.0f}%|{bar}| {desc}"
-        hidden: dict[str, Any] = {} if team.is_main else {"disable": True}
+        hidden: dict[str, Any] = {} if ranks.is_main else {"disable": True}
         self._bar = tqdm(total=total, bar_format=layout, dynamic_ncols=True, **hidden)
         self._thread = threading.Thread(target=self._follow, daemon=True)
 
@@ -59,14 +59,14 @@ class Progress:
         while True:
             self._leaving.wait(INTERVAL)
             try:
-                counts = Counts(*self._team.total(astuple(self.counts)))
+                counts = Counts(*self._ranks.total(astuple(self.counts)))
             except RunError as error:
                 self.error = error
                 return
             self._show(counts)
             if counts.failed_processes:
                 self.error = RunError("Another process of this job has stopped; see its error.")
-            if counts.failed_processes or counts.finished_processes == self._team.size:
+            if counts.failed_processes or counts.finished_processes == self._ranks.size:
                 return
 
     def _show(self, counts: Counts) -> None:

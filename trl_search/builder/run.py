@@ -7,16 +7,16 @@ from typing import Any
 
 from datasets import Dataset, Features
 
-from trl_search.answers.grader import RewardFunc, function_name
-from trl_search.builder.export import export, make_tables, search_config
-from trl_search.builder.record import Record
-from trl_search.builder.regrade import regrade as regrade_log
-from trl_search.builder.rewards import reference_check, resolve_reward
-from trl_search.builder.summary import summarize
 from trl_search.errors import InputError
+from trl_search.exports.card import CHART, dataset_card
+from trl_search.exports.export import export, make_tables, search_config
+from trl_search.exports.hub import open_repository, upload
+from trl_search.exports.summary import summarize
 from trl_search.problems.reader import ProblemReader
-from trl_search.publish.card import CHART, dataset_card
-from trl_search.publish.hub import open_repository, upload
+from trl_search.record.record import Record
+from trl_search.record.regrade import regrade as regrade_log
+from trl_search.rewards.calls import RewardFunc, function_name
+from trl_search.rewards.rewards import reference_check, resolve_reward
 
 logger = logging.getLogger(__name__)
 

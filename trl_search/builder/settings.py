@@ -6,13 +6,13 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from trl_search.answers.grader import RewardFunc, function_name
 from trl_search.builder.config import RunConfig
-from trl_search.builder.record import Settings
-from trl_search.builder.sampler import Sampler
 from trl_search.engines.model import ModelSource
 from trl_search.errors import InputError
 from trl_search.problems.reader import ProblemReader
+from trl_search.record.record import Settings
+from trl_search.rewards.calls import RewardFunc, function_name
+from trl_search.sampling.policy import Sampler
 
 
 def describe_run(

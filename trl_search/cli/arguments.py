@@ -8,11 +8,11 @@ from typing import Any
 import yaml
 from trl import TrlParser
 
-from trl_search.answers.grader import RewardFunc
 from trl_search.engines.config import EngineConfig
 from trl_search.errors import InputError
 from trl_search.options import as_dict, option
 from trl_search.problems.rows import Rows, open_rows
+from trl_search.rewards.calls import RewardFunc
 
 
 @dataclass
@@ -48,7 +48,7 @@ class RewardArguments:
             return self.reward_func
         if self.reward_func:
             raise InputError("`reward_func` and `judge_model` are two rewards. Choose one.")
-        from trl_search.answers.judge import JudgeReward
+        from trl_search.rewards.judge import JudgeReward
 
         try:
             engine = EngineConfig(**as_dict(self, "judge_engine") or {})

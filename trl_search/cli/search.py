@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from trl_search.builder.config import DifficultyConfig, EvalConfig, RunConfig, SearchConfig
-from trl_search.builder.team import join_team
+from trl_search.builder.ranks import join_ranks
 from trl_search.cli.arguments import DatasetArguments, RewardArguments, make_parser, parse
 from trl_search.engines.config import EngineConfig
 from trl_search.errors import InputError
@@ -44,5 +44,5 @@ def _search(method: str, config_type: type[RunConfig], argv: Sequence[str], usua
         model.model_name_or_path, engine, reward_func=reward.make(), step_splitter=model.step_splitter
     )
     run = getattr(builder, method)(problems, config)
-    if join_team().is_main:
+    if join_ranks().is_main:
         print(run)

@@ -22,12 +22,12 @@ class ExtraArguments:
 
 
 def run_dpo(argv: Sequence[str]) -> None:
-    from trl_search.trainers.branch_dpo_config import BranchDPOConfig
+    from trl_search.trainers.branch_dpo.config import BranchDPOConfig
 
     parser = make_parser("dpo", ScriptArguments, BranchDPOConfig, ModelConfig, DatasetMixtureConfig, ExtraArguments)
     script, args, model, mixture, extra = parse(parser, argv)
 
-    from trl_search.trainers.branch_dpo import BranchDPOTrainer
+    from trl_search.trainers.branch_dpo.trainer import BranchDPOTrainer
 
     def load(name: str, config: str | None, split: str) -> Any:
         from datasets import load_dataset
@@ -44,12 +44,12 @@ def run_dpo(argv: Sequence[str]) -> None:
 
 
 def run_adastar(argv: Sequence[str]) -> None:
-    from trl_search.trainers.adastar_config import AdaSTaRConfig
+    from trl_search.trainers.adastar.config import AdaSTaRConfig
 
     options = ScriptArguments, AdaSTaRConfig, ModelConfig, DatasetMixtureConfig, ExtraArguments, RewardArguments
     script, args, model, mixture, extra, reward = parse(make_parser("adastar", *options), argv)
 
-    from trl_search.trainers.adastar import AdaSTaRTrainer
+    from trl_search.trainers.adastar.trainer import AdaSTaRTrainer
 
     def load(name: str, config: str | None, split: str) -> Any:
         return open_rows(name, config, split, script.dataset_streaming)

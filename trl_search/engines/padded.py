@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from transformers import GenerationConfig
 
-from trl_search.engines.image_prompts import on_device
-from trl_search.engines.rows import Row, draw_tokens
+from trl_search.engines.generation import Generation, draw_tokens
+from trl_search.engines.paged.images import on_device
 
 
 class PaddedBatch:
@@ -15,10 +15,10 @@ class PaddedBatch:
         # PEFT puts virtual tokens before the padding and drops the position ids, so padding would move the prompt.
         has_virtual_tokens = any(config.is_prompt_learning for config in getattr(model, "peft_config", {}).values())
         self.model, self.max_rows = model, 1 if has_virtual_tokens else max_rows
-        self.waiting: deque[Row] = deque()
-        self._running: list[Row] = []
+        self.waiting: deque[Generation] = deque()
+        self._running: list[Generation] = []
 
-    def step(self) -> list[Row]:
+    def step(self) -> list[Generation]:
         """Sample one batch, until a row reaches its own length limit at the latest. Returns the finished rows."""
         rows = self._running = [self.waiting.popleft()]
         images = rows[0].request.images  # Each model batches images in its own way, so those rows go alone.
@@ -55,5 +55,5 @@ class PaddedBatch:
         self._running = []
         return [row for row in rows if row.completion]
 
-    def unfinished(self) -> list[Row]:
+    def unfinished(self) -> list[Generation]:
         return [*self._running, *self.waiting]

@@ -12,11 +12,11 @@ from transformers import GenerationConfig
 
 from trl_search.engines.architecture import layers_outside_attention, without_adapter
 from trl_search.engines.base import Completion, Request
-from trl_search.engines.continuous import ContinuousBatch, try_paging
+from trl_search.engines.generation import Generation
 from trl_search.engines.model import ModelSource
 from trl_search.engines.padded import PaddedBatch
-from trl_search.engines.pages import ATTENTION
-from trl_search.engines.rows import Row
+from trl_search.engines.paged.batch import ContinuousBatch, try_paging
+from trl_search.engines.paged.cache import ATTENTION
 from trl_search.engines.stepped import SteppedEngine
 from trl_search.errors import RunError
 
@@ -45,7 +45,7 @@ class TransformersEngine(SteppedEngine):
         self._batch = self._make_batch(self.batch_size)
 
     def add(self, key: int, request: Request) -> None:
-        self._batch.waiting.append(Row(key, request, self.source.tokenizer))
+        self._batch.waiting.append(Generation(key, request, self.source.tokenizer))
 
     @torch.no_grad()
     def step(self) -> dict[int, Completion]:

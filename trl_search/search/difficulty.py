@@ -18,7 +18,7 @@ KNOWS = 2 / 3
 
 
 @dataclass(frozen=True)
-class Fate:
+class Difficulty:
     iterations: int
     """Those that failed, before the problem was solved or the search ended."""
     solved: bool = False
@@ -59,17 +59,17 @@ class MCTSDifficulty(Strategy):
     pick: Callable[[random.Random], int] = lambda rng: rng.randrange(BRANCHING)
 
     def ask(self, tree: Tree) -> list[Node]:
-        start = self.fate(tree).next_start
+        start = self.difficulty(tree).next_start
         return [start] if start else []
 
     def continues_prefixes(self) -> bool:
         return True
 
-    def fate(self, tree: Tree) -> Fate:
+    def difficulty(self, tree: Tree) -> Difficulty:
         """Replays the search on the rollouts so far."""
         return self._beat_chance(tree) if self.against_chance and tree.chance else self._search(tree)
 
-    def _search(self, tree: Tree) -> Fate:
+    def _search(self, tree: Tree) -> Difficulty:
         root, rollouts, rng = _Slot(0, tree.root), _graded(tree), random.Random(tree.problem_id)
         for iteration in range(self.max_rollouts):
             path = [root]
@@ -78,9 +78,9 @@ class MCTSDifficulty(Strategy):
             slot = path[-1]
             if slot.node is None or not slot.node.finished:  # A finished step is known to be wrong.
                 if not (rollout := next(rollouts, ())):
-                    return Fate(iteration, next_start=None if rollout == () else slot.node or path[-2].node)
+                    return Difficulty(iteration, next_start=None if rollout == () else slot.node or path[-2].node)
                 if rollout[1]:
-                    return Fate(iteration, solved=True)
+                    return Difficulty(iteration, solved=True)
                 steps = [tree.root, *rollout[0].path()]
                 slot.node = steps[min(slot.depth, len(steps) - 1)]
                 if not slot.node.finished:
@@ -89,20 +89,20 @@ class MCTSDifficulty(Strategy):
                     path[-1].node = steps[slot.depth + 1]
             for visited in path:
                 visited.visits += 1
-        return Fate(self.max_rollouts)
+        return Difficulty(self.max_rollouts)
 
-    def _beat_chance(self, tree: Tree) -> Fate:
+    def _beat_chance(self, tree: Tree) -> Difficulty:
         """Where guesses often hit, a problem is solved only when its independent tries rule out guessing."""
         hit, miss = (KNOWS + (1 - KNOWS) * tree.chance) / tree.chance, 1 - KNOWS
         odds, failures = 1.0, 0
         for rollout in _graded(tree):
             if rollout is None:
-                return Fate(failures, next_start=tree.root)
+                return Difficulty(failures, next_start=tree.root)
             odds *= hit if rollout[1] else miss
             failures += not rollout[1]
             if odds >= ODDS or failures == self.max_rollouts:
-                return Fate(failures, solved=odds >= ODDS)
-        return Fate(failures)
+                return Difficulty(failures, solved=odds >= ODDS)
+        return Difficulty(failures)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 from pathlib import Path
 from typing import Any
 
-from trl_search.publish.card import is_hub_id, render
+from trl_search.exports.card import is_hub_id, render
 
 _USUAL_OPTIONS = (
     *("learning_rate", "lr_scheduler_type", "warmup_steps", "num_train_epochs", "max_steps"),

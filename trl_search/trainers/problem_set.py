@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from trl_search.answers.grader import RewardFunc
-from trl_search.builder.rewards import reference_check
-from trl_search.builder.store import ProblemStore
 from trl_search.problems.config import ProblemConfig
 from trl_search.problems.problem import Problem
 from trl_search.problems.reader import EXCLUDED, ProblemReader
+from trl_search.problems.store import ProblemStore
+from trl_search.rewards.calls import RewardFunc
+from trl_search.rewards.rewards import reference_check
 
 logger = logging.getLogger(__name__)
 

@@ -1,0 +1,1 @@
+"""What the searches find, and what models learn from it."""

@@ -1,0 +1,1 @@
+"""Continuous batching over a paged key-value cache, inside transformers' own models."""

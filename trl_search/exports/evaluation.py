@@ -1,0 +1,51 @@
+"""Accuracy and pass@k, with confidence intervals."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from trl_search.builder.config import EvalConfig
+from trl_search.exports.shape import TEXT, Row
+from trl_search.exports.tables import Tables
+from trl_search.problems.problem import Problem
+from trl_search.record.record import Record, Settings
+from trl_search.search.tree import Tree, Verdict
+
+Z = 1.959964
+
+
+def pass_at(k: int, right: int, samples: int) -> float:
+    """The chance that `k` of the samples, drawn without replacement, hold a right one."""
+    return 1 - math.comb(samples - right, k) / math.comb(samples, k)
+
+
+def wilson_interval(mean: float, count: int) -> tuple[float, float]:
+    """95%, over problems. Exact scores of 0 and 1 vary the most, so for fractional ones it errs on the wide side."""
+    centre = mean + Z**2 / (2 * count)
+    spread = Z * math.sqrt(max(0.0, mean * (1 - mean)) / count + Z**2 / (4 * count**2))
+    return max(0.0, (centre - spread) / (1 + Z**2 / count)), min(1.0, (centre + spread) / (1 + Z**2 / count))
+
+
+class Evaluation(Tables):
+    """A rollout that was cut off or not graded counts as not right."""
+
+    def __init__(self, record: Record, settings: Settings, config: EvalConfig):
+        super().__init__(record, settings, config)
+        self.features["rollouts"]["answer"] = TEXT
+        self._problems_by_right: Counter[int] = Counter()
+
+    def rows(self, problem: Problem, tree: Tree) -> Iterator[tuple[str, Row]]:
+        numbers = range(self.config.num_samples)
+        if all(number in tree.rollouts for number in numbers):
+            self._problems_by_right[sum(tree.rollouts[number].verdict is Verdict.RIGHT for number in numbers)] += 1
+        for name, row in super().rows(problem, tree):
+            yield name, row | {"answer": problem.bare_answer}
+
+    def stats(self) -> dict[str, Any]:
+        samples, count, scores = self.config.num_samples, self._problems_by_right.total(), {}
+        for k in sorted({2**power for power in range(samples.bit_length())} | {samples}) if count else ():
+            mean = sum(pass_at(k, right, samples) * times for right, times in self._problems_by_right.items()) / count
+            low, high = wilson_interval(mean, count)
+            scores["accuracy" if k == 1 else f"pass@{k}"] = {"mean": mean, "low": low, "high": high}
+        return {"scores": scores}

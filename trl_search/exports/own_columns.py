@@ -1,0 +1,70 @@
+"""The input's own columns, for datasets that hand its rows back."""
+
+import json
+from collections.abc import Collection, Iterable
+from itertools import islice
+from typing import Any
+
+import pyarrow as pa
+from datasets import Features, Image, List
+
+from trl_search.exports.shape import TEXT, Row
+from trl_search.problems.problem import Problem
+from trl_search.record.record import Settings
+
+
+class OwnColumns:
+    """With the source's types if it had any. Otherwise they are inferred, and a column of mixed types is text."""
+
+    def __init__(self, settings: Settings, problems: Iterable[Problem]):
+        self._as_text: set[str] = set()
+        types = _decoded(Features.from_dict(settings.features)) if settings.features else self._infer(problems)
+        self.types = Features(types)
+
+    def names(self, reserved: Collection[str]) -> dict[str, str]:
+        """What each column is called in a dataset that has columns of its own."""
+        names = {}
+        for name in self.types:
+            names[name] = name
+            while names[name] in reserved or (names[name] != name and names[name] in self.types):
+                names[name] = f"original_{names[name]}"
+        return names
+
+    def values(self, problem: Problem) -> Row:
+        row = {name: problem.columns.get(name) for name in self.types}
+        for name in self._as_text:
+            row[name] = row[name] if isinstance(row[name], str | None) else json.dumps(row[name], default=str)
+        return self.types.encode_example(row)
+
+    def _infer(self, problems: Iterable[Problem]) -> dict[str, Any]:
+        schemas: dict[str, pa.Schema] = {}
+        rows = (problem.columns for problem in problems)
+        while batch := list(islice(rows, 256)):
+            for name in dict.fromkeys(name for row in batch for name in row):
+                known = schemas.setdefault(name, pa.schema({name: pa.null()}))
+                try:
+                    found = pa.schema({name: pa.array([row.get(name) for row in batch]).type})
+                    schemas[name] = pa.unify_schemas([known, found], promote_options="permissive")
+                    if "struct<>" in str(schemas[name].types):  # Parquet cannot hold an object with no fields.
+                        self._as_text.add(name)
+                except (pa.ArrowException, OverflowError, UnicodeError):
+                    self._as_text.add(name)
+        return {
+            name: TEXT if name in self._as_text else _decoded(Features.from_arrow_schema(schema))[name]
+            for name, schema in schemas.items()
+        }
+
+
+def renamed(row: Row, names: dict[str, str]) -> Row:
+    return {names[name]: value for name, value in row.items()}
+
+
+def _decoded(features: Any) -> dict[str, Any]:
+    """Images were stored as `{"bytes": ..., "path": ...}`."""
+
+    def convert(feature: Any) -> Any:
+        if isinstance(feature, List):
+            return List(convert(feature.feature), feature.length)
+        return Image() if isinstance(feature, dict) and set(feature) == {"bytes", "path"} else feature
+
+    return {name: convert(feature) for name, feature in features.items()}

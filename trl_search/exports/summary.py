@@ -1,0 +1,84 @@
+"""What a run says when it ends: what was made, where, what went wrong, and what to do next."""
+
+import math
+import shlex
+import sys
+from pathlib import Path
+from typing import Any
+
+from trl_search.exports.charts import difficulty_bars
+from trl_search.exports.commands import training_commands
+from trl_search.precision import computes_in_bf16
+from trl_search.record.record import Settings
+
+MANY = 0.15
+
+
+def summarize(folder: Path, settings: Settings, stats: dict[str, Any], skipped: list[dict[str, Any]]) -> str:
+    rows = ", ".join(f"{count:,} {name}" for name, count in stats["rows"].items())
+    lines = [
+        *_results(stats),
+        "That took {rollouts:,} rollouts, {generated_tokens:,} tokens and {seconds:,.0f} s.".format(**stats),
+        f"Wrote {folder}: {rows} rows, and report.html.",
+        *_warnings(settings, stats),
+    ]
+    if skipped:
+        lines.append(f"Skipped {stats['skipped']:,} rows, listed in {folder / 'skipped.jsonl'}:")
+        lines += [f"  row {entry['row']}: {entry['reason']}" for entry in skipped]
+    if commands := training_commands(settings.model or "MODEL", str(folder), stats):
+        lines += ["To train on it:", *(f"  {shlex.join(command + _device_flags())}" for command in commands)]
+    return "\n".join(lines)
+
+
+def _device_flags() -> list[str]:
+    torch = sys.modules.get("torch")
+    if not torch or torch.accelerator.is_available():
+        return []
+    return ["--use_cpu"] if computes_in_bf16("cpu") else ["--use_cpu", "--bf16", "false"]
+
+
+def _results(stats: dict[str, Any]) -> list[str]:
+    problems = f"{stats['problems']:,} problems"
+    if "scores" in stats:
+        return [
+            f"{name}: {score['mean']:.1%} (95% interval {score['low']:.1%} to {score['high']:.1%}, {problems})"
+            for name, score in stats["scores"].items()
+        ]
+    if "selected" not in stats:
+        solutions = f"{stats['correct']:,} right solutions, {stats['distinct_correct']:,} of them distinct"
+        return [f"Solved {stats['solved']:,} of {problems}, with {solutions}."]
+    _, bars = difficulty_bars(stats)
+    tallest = max(1, *bars.values())
+    return [
+        f"Selected {stats['selected']:,} of {problems}. Failed iterations before a problem was solved:",
+        *(f"{label:>10} {'#' * math.ceil(40 * count / tallest)} {count:,}" for label, count in bars.items()),
+    ]
+
+
+def _warnings(settings: Settings, stats: dict[str, Any]) -> list[str]:
+    warnings = []
+    if stats["problems"] and not stats["solved"]:
+        warnings.append(
+            "Nothing was solved. Read some `rollouts` to see whether the references are right, "
+            "then try more rollouts, few-shot examples, easier problems or a stronger model."
+        )
+    if (cut_off := stats["truncated"] - stats["abandoned"]) > MANY * stats["rollouts"]:
+        warnings.append(
+            f"{cut_off / stats['rollouts']:.0%} of the rollouts were cut off. Raise "
+            f"`max_completion_length` from {settings.options['max_completion_length']} and run again to let them "
+            "finish, or lower `temperature` in a new run if they ramble."
+        )
+    if stats["ungraded"]:
+        warnings.append(
+            f"The reward function gave no verdict on {stats['ungraded']:,} rollouts, which are left out. "
+            "`trl-search export --regrade` asks it again."
+        )
+    if stats["unfinished"]:
+        cure = "with a higher `max_total_tokens` " if settings.options["max_total_tokens"] else ""
+        warnings.append(f"{stats['unfinished']:,} problems are unfinished. Run again {cure}to go on with them.")
+    if stats.get("row_format") == "rendered":
+        warnings.append(
+            "This model's chat template would drop or double the reasoning, so the rows are text that is already "
+            "rendered. To train a model with another template, export with `--keep_conversational`."
+        )
+    return warnings

@@ -1,0 +1,1 @@
+"""What a run stores: its settings, its problems and its log."""

@@ -1,0 +1,1 @@
+"""Reward functions, and the one object that runs them."""

@@ -1,0 +1,1 @@
+"""The one loop that samples and grades rollouts for a strategy."""

@@ -1,0 +1,1 @@
+"""AdaSTaR: a model trains on its own right solutions."""

@@ -1,0 +1,1 @@
+"""Branch-DPO: preference training on the pairs of a search tree."""

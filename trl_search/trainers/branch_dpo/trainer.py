@@ -1,0 +1,178 @@
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial, wraps
+from typing import Any
+
+import torch
+from datasets import Dataset
+from trl import DPOTrainer
+from trl.trainer.utils import global_then_local_main_first
+
+from trl_search.errors import InputError
+from trl_search.exports.citations import PAPERS
+from trl_search.packing.model import batch_obstacle, model_obstacle, pack_batch, packed
+from trl_search.trainers.branch_dpo.config import BranchDPOConfig
+from trl_search.trainers.branch_dpo.grouping import GroupSampler
+from trl_search.trainers.branch_dpo.pairs import (
+    TREE_COLUMNS,
+    Kind,
+    PairCollator,
+    check_pair,
+    sides_differ,
+    tokenize_pair,
+)
+from trl_search.trainers.cards import CardMixin
+
+logger = logging.getLogger(__name__)
+
+
+class BranchDPOTrainer(CardMixin, DPOTrainer):
+    """A [`~trl.DPOTrainer`], with the same arguments and losses, that changes two things.
+
+    - On rows with a `prefix`, the prefix is context and carries no loss. A row with `chosen_step` and `rejected_step`
+      is scored on those steps alone, with no end-of-turn token.
+    - Tokens that a batch's sequences share go through the policy and the reference once, wherever that is exact.
+    """
+
+    _tag_names = ["trl", "dpo", "trl-search", "branch-dpo"]
+    _name = "Branch-DPO"
+    _paper = PAPERS["fastmcts"]
+    _card_options = ("beta", "loss_type", "max_length", "group_by_problem")
+    _signature_columns: Any
+
+    @wraps(DPOTrainer.__init__)  # type: ignore[misc]
+    def __init__(self, *args: Any, **kwargs: Any):
+        self._obstacles: dict[int, str | None] = {}
+        self._said: set[str] = set()
+        super().__init__(*args, **kwargs)
+        self.data_collator: Any = PairCollator(self.data_collator, self.processing_class)
+        if self._is_vision_dataset:  # TRL tokenizes these as it collates them, and never calls `_prepare_dataset`.
+            evaluated = self.eval_dataset if isinstance(self.eval_dataset, dict) else {"eval": self.eval_dataset}
+            for name, dataset in {"train": self.train_dataset, **evaluated}.items():
+                _check_pairs(dataset, name)
+
+    def _prepare_dataset(self, dataset: Any, processing_class: Any, args: Any, dataset_name: str) -> Any:
+        sized = isinstance(dataset, Dataset)
+        parallel = {"num_proc": args.dataset_num_proc} if sized else {}
+        dataset = _check_pairs(dataset, dataset_name)
+        prepared = super()._prepare_dataset(dataset, processing_class, args, dataset_name)
+        differ = partial(sides_differ, max_length=args.max_length, keep_start=args.truncation_mode == "keep_start")
+        with global_then_local_main_first():
+            if "prefix" in next(iter(dataset)):
+                prepared = prepared.map(tokenize_pair, fn_kwargs={"processor": processing_class}, **parallel)
+            prepared = prepared.filter(differ, **parallel)
+        if sized and not len(prepared):
+            raise InputError(
+                f"No pair of the {dataset_name} dataset has sides that differ within `max_length` ({args.max_length})."
+            )
+        if sized and len(prepared) < len(dataset):
+            message = "Dropped %d of %d %s pairs, whose sides do not differ within `max_length` (%s)."
+            logger.warning(message, len(dataset) - len(prepared), len(dataset), dataset_name, args.max_length)
+        return prepared
+
+    def _set_signature_columns_if_needed(self) -> None:
+        super()._set_signature_columns_if_needed()
+        ours = TREE_COLUMNS if self._is_vision_dataset else ["pair_kind"]
+        self._signature_columns = list(dict.fromkeys([*self._signature_columns, *ours]))
+
+    def _get_train_sampler(self, train_dataset: Any = None) -> Any:
+        if not getattr(self.args, "group_by_problem", False):
+            return super()._get_train_sampler(train_dataset)
+        rows = self.train_dataset
+        keys = rows["problem_id" if "problem_id" in rows.column_names else "prompt"]
+        seed = self.args.seed if self.args.data_seed is None else self.args.data_seed
+        return GroupSampler((index if key is None else str(key) for index, key in enumerate(keys)), seed)
+
+    def compute_ref_log_probs(self, model: Any, inputs: Any) -> Any:
+        inputs = {name: value for name, value in inputs.items() if name != "pair_kind"}
+        with self._packing(inputs, model):
+            return super().compute_ref_log_probs(model, inputs)
+
+    def _compute_loss(self, model: Any, inputs: Any, return_outputs: bool) -> Any:
+        inputs = dict(inputs)
+        kinds = inputs.pop("pair_kind", None)
+        models = [model] if self.ref_model is None or self.precompute_ref_logps else [model, self.ref_model]
+        log_probs: list[torch.Tensor] = []
+
+        def watch(module: Any, args: Any, outputs: Any) -> None:
+            if getattr(outputs, "log_probs", None) is not None:
+                log_probs.append(outputs.log_probs.detach())
+
+        with self._packing(inputs, *models), ExitStack() as hooks:
+            for each in models:
+                hooks.enter_context(self._unwrap(each).register_forward_hook(watch))
+            result = super()._compute_loss(model, inputs, return_outputs)
+        self._log_by_kind(kinds, inputs, log_probs)
+        return result
+
+    @contextmanager
+    def _packing(self, batch: dict[str, Any], *models: Any) -> Iterator[None]:
+        with ExitStack() as stack:
+            if getattr(self.args, "pack_shared_prefixes", BranchDPOConfig.pack_shared_prefixes):
+                if obstacle := self._obstacle(batch, models):
+                    if obstacle not in self._said and self.accelerator.is_main_process:
+                        logger.warning("Training on padded batches, without shared-prefix packing: %s.", obstacle)
+                    self._said.add(obstacle)
+                else:
+                    pack = pack_batch(batch)
+                    for model in models:
+                        stack.enter_context(packed(self._unwrap(model), pack))
+            yield
+
+    def _obstacle(self, batch: dict[str, Any], models: tuple[Any, ...]) -> str | None:
+        split = self.accelerator.parallelism_config
+        if self._is_vision_dataset:
+            return "the dataset has images"
+        if split is not None and (split.cp_enabled or split.sp_enabled):
+            return "sequences are split over processes"
+        if self.args.neftune_noise_alpha or self.args.torch_compile:
+            return "`neftune_noise_alpha` or `torch_compile` is set"
+        for wrapped in models:
+            if id(model := self._unwrap(wrapped)) not in self._obstacles:
+                with self.accelerator.autocast():
+                    self._obstacles[id(model)] = model_obstacle(model, wrapped)
+            if obstacle := self._obstacles[id(model)]:
+                return obstacle
+        return batch_obstacle(batch)
+
+    def _unwrap(self, model: Any) -> Any:
+        return self.accelerator.unwrap_model(model, keep_torch_compile=False)
+
+    def _log_by_kind(self, kinds: torch.Tensor | None, batch: dict[str, Any], log_probs: list[torch.Tensor]) -> None:
+        """`log_probs` holds the policy's and then, unless it was precomputed, the reference's."""
+        mask = batch["completion_mask"][:, 1:]
+        weights = mask.float()
+        if self.ld_alpha is not None:
+            shorter = torch.minimum(*mask.sum(1).chunk(2)).repeat(2)[:, None]
+            weights = weights * torch.where(mask.cumsum(1) > shorter, self.ld_alpha, 1.0)
+        policy, *reference = ((scores[:, -mask.shape[1] :].to(mask.device) * weights).sum(1) for scores in log_probs)
+        reference = reference or [torch.cat([batch["ref_chosen_logps"], batch["ref_rejected_logps"]])]
+        chosen, rejected = (self.beta * (policy - reference[0])).chunk(2)
+        kinds = torch.zeros(len(chosen), dtype=torch.long, device=chosen.device) if kinds is None else kinds
+        kinds, margins = self.accelerator.gather_for_metrics((kinds, chosen - rejected))
+
+        metrics = self._metrics["train" if self.model.training else "eval"]
+        for kind in (Kind.STEP, Kind.BRANCH):
+            if of_kind := margins[kinds == kind].tolist():
+                metrics[f"rewards/margins/{kind.name.lower()}"] += of_kind
+                metrics[f"rewards/accuracies/{kind.name.lower()}"] += [float(margin > 0) for margin in of_kind]
+
+
+def _check_pairs(dataset: Any, name: str) -> Any:
+    """A dataset is checked at once, and a stream as it is read."""
+    if dataset is None:
+        return None
+    if not isinstance(dataset, Dataset):
+        return dataset.filter(check_pair, with_indices=True, fn_kwargs={"dataset_name": name})
+    columns = [column for column in ("prompt", "chosen", "rejected", *TREE_COLUMNS) if column in dataset.column_names]
+    identical = []
+    for index, row in enumerate(dataset.select_columns(columns)):
+        check_pair(row, index, name)
+        if row["chosen"] == row["rejected"]:
+            identical.append(index)
+    if identical:
+        logger.warning(
+            "The %s dataset has identical sides in %d rows, among them %s.", name, len(identical), identical[:5]
+        )
+    return dataset
