@@ -131,6 +131,6 @@ def save(folder, built, processor):
 
 def coin_reward(completions, **columns):
     """Right for about half of all texts, so that a random model has something to find."""
-    from trl_search.problems.messages import last_text
+    from trl_search.messages import last_text
 
     return [float(zlib.crc32(last_text(completion).encode()) % 2) for completion in completions]

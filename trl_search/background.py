@@ -4,9 +4,12 @@ import asyncio
 import threading
 from collections.abc import Coroutine
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+PATIENCE = 10
+"""Seconds to wait at the end. A user's coroutine may block the loop for ever."""
 
 
 class BackgroundLoop:
@@ -27,10 +30,12 @@ class BackgroundLoop:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
 
-        self.submit(cancel()).result()
+        with suppress(TimeoutError):
+            self.submit(cancel()).result(PATIENCE)
 
     def close(self) -> None:
         self.cancel_all()
         self._loop.call_soon_threadsafe(self._loop.stop)
-        self._thread.join()
-        self._loop.close()
+        self._thread.join(PATIENCE)
+        if not self._thread.is_alive():
+            self._loop.close()

@@ -11,3 +11,8 @@ class RunError(RuntimeError):
 
 class BadProblem(ValueError):
     """One problem cannot be searched. It is skipped, counted and named, and the run goes on."""
+
+
+def without_servers_words(reason: str) -> str:
+    """Why a problem was skipped, for the public. What a server says may hold its paths."""
+    return reason.partition(": ")[0] if reason.startswith("the server ") else reason

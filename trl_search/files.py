@@ -1,6 +1,7 @@
-"""Writing files so that a kill at any moment leaves the old version or the new."""
+"""Writing files safely, and naming them in public."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +12,7 @@ PARTIAL = ".partial"
 
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A kill at any moment leaves the old version or the new."""
     partial = path.with_name(f".{path.name}{PARTIAL}")
     try:
         with partial.open("wb") as file:
@@ -25,3 +27,14 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as file:
         file.write(text.encode(errors="replace"))
+
+
+def is_hub_id(name: str) -> bool:
+    return bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", name))
+
+
+def public_name(name: str) -> str:
+    """A Hub id as it is, and of a path, on this machine or on a server's, only the last part."""
+    if name and (path := Path(name).expanduser()).exists():
+        return path.resolve().name
+    return name if is_hub_id(name.partition(":")[0]) else re.split(r"[/\\]", name.rstrip("/\\"))[-1]

@@ -1,15 +1,31 @@
 """Dataclass fields that double as command-line options."""
 
 import json
-from dataclasses import field
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import field, fields
+from typing import Any, TypeVar
 
 from trl_search.errors import InputError
+
+T = TypeVar("T")
 
 
 def option(default: Any, help: str, **argparse_kwargs: Any) -> Any:
     """A keyword-only dataclass field that `TrlParser` turns into a flag."""
     return field(default=default, kw_only=True, metadata={"help": help, **argparse_kwargs})
+
+
+def pick(options_type: type[T], values: Mapping[str, Any]) -> T:
+    """A dataclass of options, made of those `values` that it has fields for."""
+    return options_type(**{each.name: values[each.name] for each in fields(options_type) if each.name in values})  # type: ignore[arg-type]
+
+
+def require_values(options_type: Any, values: Mapping[str, Any]) -> None:
+    """Refuse `None`, which is also what a blank in a recipe reads as, for an option that gives it no meaning."""
+    for each in fields(options_type):
+        optional = each.default is None or "None" in str(each.type) or "Optional" in str(each.type)
+        if not optional and values.get(each.name, "") is None:
+            raise InputError(f"`{each.name}` has no value. Give it one, or leave the option out.")
 
 
 def require_range(config: object, *names: str, low: float, high: float = float("inf")) -> None:

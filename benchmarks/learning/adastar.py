@@ -21,8 +21,9 @@ class Forking(Retry):
 
 
 class TreeTrainer(AdaSTaRTrainer):
-    def _loop(self, strategy, config):
-        return super()._loop(Forking(5, only_after_failure=False) if isinstance(strategy, Retry) else strategy, config)
+    def __init__(self, *args, **kwargs):
+        super().__init__(*args, **kwargs)
+        self._retry = Forking(5, only_after_failure=False)
 
 
 def curve(entry: str, seed: int, args) -> list[tuple[float, float]]:

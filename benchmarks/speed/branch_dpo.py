@@ -49,12 +49,12 @@ def measure(entry, args):
 
     import trl_search
     from benchmarks.hardware import DTYPE, TRAINING
-    from trl_search.packing.model import narrow_head
+    from trl_search.packing.model import CPU_HEAD_TILE
 
     name, fast_head, options = ENTRIES[entry]
     if fast_head and not torch.cuda.is_available():
         trl.trainer.utils._use_triton = lambda device: True
-        narrow_head().start()
+        trl.trainer.utils._CHUNKED_LOGPROB_CHUNK_SIZE = CPU_HEAD_TILE
     package, pairs, times = trl if name == "DPOTrainer" else trl_search, load_pairs(args), []
 
     class Clock(TrainerCallback):

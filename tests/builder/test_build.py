@@ -13,7 +13,7 @@ from tests import tiny
 from tests.fakes import ScriptedEngine, builder, problems, solver
 from trl_search import SearchConfig, SearchRun, check_answer
 from trl_search.errors import BadProblem, InputError, RunError
-from trl_search.sampling.prompts import Prompter
+from trl_search.sampling.policy import Policy
 
 
 def content(turns):
@@ -218,14 +218,14 @@ def test_the_progress_bar_ends_on_the_runs_numbers(model_dir, tmp_path, capsys):
 
 def test_a_finished_problems_prompt_is_freed_without_the_garbage_collector(model_dir, tmp_path, monkeypatch):
     """It holds the decoded images, and the collector runs too seldom to bound them."""
-    alive, counts, make = weakref.WeakValueDictionary(), [], Prompter.prompt
+    alive, counts, make = weakref.WeakValueDictionary(), [], Policy.prompt
 
     def prompt(self, problem):
         alive[problem.id] = made = make(self, problem)
         counts.append(len(alive))
         return made
 
-    monkeypatch.setattr(Prompter, "prompt", prompt)
+    monkeypatch.setattr(Policy, "prompt", prompt)
     gc.disable()
     try:
         builder(model_dir, ScriptedEngine(batch_size=2)).build(problems(100), SearchConfig(tmp_path, max_rollouts=3))

@@ -19,8 +19,8 @@ from trl_search import (
     SearchDatasetBuilder,
     answer_reward,
 )
+from trl_search.engines import requests
 from trl_search.errors import InputError
-from trl_search.sampling import prompts
 
 QUIET = tiny.QUIET | {"max_steps": 1}
 
@@ -64,15 +64,15 @@ def test_branch_dpo_scores_only_what_follows_the_prefix(built, vlm_dir, tmp_path
     batch, decode = trainer.data_collator(list(pairs)), trainer.processing_class.decode
     assert any(pairs["prefix"]) and any(pairs["chosen_step"])
     for row, ids, mask in zip(pairs, batch["input_ids"], batch["completion_mask"], strict=False):
-        rest = row["chosen"][0]["content"][0]["text"][len(row["prefix"]) :] + "<|im_end|>\n"
+        rest = row["chosen"][0]["content"][0]["text"][len(row["prefix"]) :] + "<|im_end|>"
         assert decode(ids[mask == 1]) == (row["chosen_step"] or rest)
         assert (ids == 4).sum() == 4 * len(row["images"])
     assert trainer.train().training_loss > 0 and "the dataset has images" in caplog.text
 
 
 def test_the_filter_decodes_an_image_once_and_stock_grpo_trains_on_the_selection(vlm_dir, rows, tmp_path, monkeypatch):
-    decoded, decode = [], prompts.decode_image
-    monkeypatch.setattr(prompts, "decode_image", lambda file: decoded.append(file) or decode(file))
+    decoded, decode = [], requests.decode_image
+    monkeypatch.setattr(requests, "decode_image", lambda file: decoded.append(file) or decode(file))
     run = SearchDatasetBuilder(vlm_dir).filter(
         rows, DifficultyConfig(tmp_path / "hard", max_completion_length=200, temperature=1)
     )

@@ -5,10 +5,11 @@ from pathlib import Path
 
 from tests.fakes import ScriptedEngine, builder, problems
 from tests.search.test_adaptive import overthinker
-from trl_search import SearchConfig, SearchRun, answer_reward
+from trl_search import SearchConfig, SearchRun
 from trl_search.engines.model import ModelSource
+from trl_search.problems.reader import ProblemReader
+from trl_search.problems.store import ProblemSet
 from trl_search.trainers.adastar.state import AdaSTaRState
-from trl_search.trainers.problem_set import ProblemSet
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1"
 
@@ -41,6 +42,6 @@ def test_a_filter_with_images_exports(tmp_path):
 
 
 def test_an_adastar_state_loads_for_the_same_problems():
-    state = AdaSTaRState.load(FORMAT_1, ProblemSet(problems(6), SearchConfig("unused"), answer_reward).fingerprint)
+    state = AdaSTaRState.load(FORMAT_1, ProblemSet(ProblemReader(problems(6), SearchConfig("unused"))).fingerprint)
     assert (state.iteration, state.last_step, state.cursor, len(state.examples)) == (2, 5, 2, 6)
     assert state.queue.order.tolist() == [5, 4, 1, 0, 3, 2]

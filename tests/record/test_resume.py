@@ -44,7 +44,7 @@ def test_twenty_kills_lose_and_double_nothing(model_dir, tmp_path, unbroken):
         job.join(rng.uniform(0, 0.3))
         job.kill()
         job.join()
-    logged = log_of(tmp_path).read_bytes().count(b"\n")
+    logged = log_of(tmp_path).read_bytes().count(b'"seconds"')
     engine = ScriptedEngine()
     assert datasets_of(builder(model_dir, engine).build(problems(12), SearchConfig(tmp_path))) == datasets_of(unbroken)
     assert logged > 0 and logged + len(engine.requests) == unbroken.stats["rollouts"]
@@ -180,5 +180,5 @@ def test_regrading_replaces_every_verdict_and_the_run_can_go_on(model_dir, tmp_p
 
     run.regrade(tiny.coin_reward)
     assert list(run.rollouts["reward"]) == tiny.coin_reward(list(run.rollouts["text"]))
-    with pytest.raises(InputError, match="graded by tests.tiny.coin_reward"):
+    with pytest.raises(InputError, match="graded by coin_reward"):
         run.regrade()

@@ -44,9 +44,7 @@ def test_a_finished_step_is_not_sampled_again():
 @pytest.mark.parametrize(("rate", "share"), [(0.5, 0.0156), (0.2, 0.2621), (0.1, 0.5314)])
 def test_the_kept_share_follows_the_success_rate(rate, share):
     rng, strategy = random.Random(0), MCTSDifficulty(6)
-    difficulties = [
-        strategy.difficulty(run(strategy, lambda _: "+" if rng.random() < rate else "-")[0]) for _ in range(1500)
-    ]
+    found = [strategy.difficulty(run(strategy, lambda _: "+" if rng.random() < rate else "-")[0]) for _ in range(1500)]
     assert sum(not difficulty.solved for difficulty in found) / 1500 == pytest.approx(share, abs=0.03)
 
 

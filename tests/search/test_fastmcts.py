@@ -61,7 +61,7 @@ def test_a_pair_needs_a_right_and_a_wrong_rollout(outcomes):
 
 def test_a_cut_off_rollout_is_no_evidence_against_a_step():
     (pair,) = pick_pairs(tree_of("A a+", "B b~", "B c-"), 5)
-    assert not pair.is_step_pair and pair.rejected == "B c "
+    assert not pair.is_step_pair and pair.rejected.text() == "B c "
 
 
 def test_near_copies_are_not_distinct_and_picks_spread_over_branches():
@@ -94,9 +94,9 @@ def test_random_searches_keep_their_invariants(seed):
     }
     for pair in pick_pairs(tree, 50):
         assert (
-            pair.chosen in texts[Verdict.RIGHT]
-            and pair.rejected in texts[Verdict.WRONG]
-            and pair.chosen != pair.rejected
+            pair.chosen.text() in texts[Verdict.RIGHT]
+            and pair.rejected.text() in texts[Verdict.WRONG]
+            and pair.chosen.text() != pair.rejected.text()
         )
-        assert pair.chosen.startswith(pair.prefix + pair.good.step.text)
-        assert pair.rejected.startswith(pair.prefix + pair.bad.step.text)
+        assert pair.chosen.text().startswith(pair.prefix + pair.good.step.text)
+        assert pair.rejected.text().startswith(pair.prefix + pair.bad.step.text)

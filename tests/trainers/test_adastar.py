@@ -82,7 +82,7 @@ def test_only_the_solution_carries_loss_and_no_hint_or_example_is_trained_on(mod
     assert all("EXAMPLE" in prompt for prompt in engine.prompts()) and any(
         "right answer is" in prompt for prompt in engine.prompts()
     )
-    kept = {row["completion"][0]["content"] + "<|im_end|>\n": row["prompt"][0]["content"] for row in trainer.examples}
+    kept = {row["completion"][0]["content"] + "<|im_end|>": row["prompt"][0]["content"] for row in trainer.examples}
     assert len(batches) == 5
     for batch in batches:
         for ids, labels, mask in zip(batch["input_ids"], batch["labels"], batch["attention_mask"], strict=True):

@@ -190,12 +190,12 @@ def test_the_prefix_is_context_and_only_a_branch_ends_its_turn(tmp_path):
         "\n\nSix.\n\n",
     ]
     assert [side.lstrip("\n") for side in decoded(trainer, 1)[1:]] == [
-        "Two.\n\nYes.<|im_end|>\n",
-        "Six.\n\nNo.<|im_end|>\n",
+        "Two.\n\nYes.<|im_end|>",
+        "Six.\n\nNo.<|im_end|>",
     ]
     assert decoded(trainer, 2) == [opening, *(f"{side}<|im_end|>\n" for side in sides)]
     # " answer" is one token, which begins inside the prefix.
-    assert decoded(trainer, 3) == [opening + "So the", " answer is<|im_end|>\n", " result is<|im_end|>\n"]
+    assert decoded(trainer, 3) == [opening + "So the", " answer is<|im_end|>", " result is<|im_end|>"]
 
 
 def test_plain_text_pairs_get_one_end_token_on_a_branch_and_none_on_a_step(tmp_path):

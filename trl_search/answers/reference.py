@@ -11,7 +11,7 @@ from trl_search.answers.notation import normalize
 from trl_search.answers.prose import expressions, is_prose
 from trl_search.answers.quantity import read_quantity
 from trl_search.errors import BadProblem
-from trl_search.problems.messages import last_text
+from trl_search.messages import last_text
 
 MAX_ANSWER_LENGTH = 1000
 MAX_WORDS = 8

@@ -6,8 +6,8 @@ from typing import Any
 from trl_search.answers.check import check_answer
 from trl_search.answers.extract import THINK
 from trl_search.errors import BadProblem, InputError
+from trl_search.messages import last_text
 from trl_search.problems.choices import read_choices
-from trl_search.problems.messages import last_text
 
 
 def answer_reward(

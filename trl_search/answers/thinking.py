@@ -39,3 +39,20 @@ def opening_of(rendered_prompt: str) -> str:
     """
     trimmed = rendered_prompt.rstrip()
     return next((rendered_prompt[len(trimmed) - len(opener) :] for opener in _OPENERS if trimmed.endswith(opener)), "")
+
+
+def starts_with_thinking(solution: str) -> bool:
+    return solution.lstrip().startswith(tuple(_OPENERS))
+
+
+def is_thinking_marker(token: str) -> bool:
+    return any(token in pair for pair in _MARKUP)
+
+
+def without_empty_thinking(rendered_prompt: str) -> str:
+    """A template turns thinking off by closing it in the prompt. This takes that back."""
+    trimmed = rendered_prompt.rstrip()
+    if closer := next((closer for _, closer in _MARKUP if trimmed.endswith(closer)), None):
+        opened = trimmed.removesuffix(closer)
+        return opened.removesuffix(opening_of(opened))
+    return rendered_prompt

@@ -9,21 +9,18 @@ from tqdm.auto import tqdm
 
 from trl_search.builder.ranks import Ranks
 from trl_search.errors import RunError
+from trl_search.search.tally import Tally
 
 INTERVAL = 0.5
 
 
 @dataclass
-class Counts:
-    problems: int = 0
-    """Finished."""
+class Counts(Tally):
+    finished: int = 0
     replayed: int = 0
     """Finished by an earlier run, which says nothing of the time left."""
     open_rollouts: int = 0
     """Of unfinished problems."""
-    tried: int = 0
-    solved: int = 0
-    tokens: int = 0
     finished_processes: int = 0
     failed_processes: int = 0
 
@@ -72,11 +69,11 @@ class Progress:
     def _show(self, counts: Counts) -> None:
         seconds = max(time.monotonic() - self.since, 1e-9)
         # Hundreds of trees grow at once, so the half-grown ones count for their part.
-        done = min(self._total, counts.problems + counts.open_rollouts / self._max_rollouts)
+        done = min(self._total, counts.finished + counts.open_rollouts / self._max_rollouts)
         searched = done - counts.replayed
         left = tqdm.format_interval(seconds / searched * (self._total - done)) if searched > 0 else "?"
         self._bar.n = done
         self._bar.set_description_str(
-            f"{counts.problems:,}/{self._total:,} problems, {counts.solved / max(1, counts.tried):.0%} solved, "
-            f"{counts.tokens / seconds:,.0f} tokens/s, {left} left"
+            f"{counts.finished:,}/{self._total:,} problems, {counts.solved / max(1, counts.problems):.0%} solved, "
+            f"{counts.generated_tokens / seconds:,.0f} tokens/s, {left} left"
         )

@@ -1,22 +1,27 @@
 import json
 import logging
 import os
-from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 from datasets import Dataset, Features
 
+from trl_search.builder.config import CONFIGS
+from trl_search.engines.config import EngineConfig
+from trl_search.engines.model import ModelSource
+from trl_search.engines.templates import ChatTemplate
 from trl_search.errors import InputError
 from trl_search.exports.card import CHART, dataset_card
-from trl_search.exports.export import export, make_tables, search_config
+from trl_search.exports.export import config_features, export
 from trl_search.exports.hub import open_repository, upload
+from trl_search.exports.parquet import read_files
 from trl_search.exports.summary import summarize
-from trl_search.problems.reader import ProblemReader
+from trl_search.options import pick
+from trl_search.problems.reader import EXCLUDED, ProblemReader
 from trl_search.record.record import Record
 from trl_search.record.regrade import regrade as regrade_log
-from trl_search.rewards.calls import RewardFunc, function_name
-from trl_search.rewards.rewards import reference_check, resolve_reward
+from trl_search.record.settings import UNNAMED, Settings, storable
+from trl_search.rewards.rewards import RewardFuncs, Rewards
 
 logger = logging.getLogger(__name__)
 
@@ -57,50 +62,72 @@ class SearchRun:
     def load(self, config: str, split: str = "train") -> Dataset:
         """A config with no rows is an empty dataset with the usual columns."""
         if files := self.files.get(config, {}).get(split):
-            return Dataset.from_parquet([str(self.path / file) for file in files])
-        features = make_tables(self.record, self.record.read_settings()).features
+            return read_files(self.path / file for file in files)
+        features = config_features(self.record, self.record.read_settings(), self.stats)
         if config not in features:
             raise InputError(f"{self.path} has no {config!r}. Its configs are: {', '.join(features)}.")
         return Dataset.from_dict({column: [] for column in features[config]}, Features(features[config]))
 
-    def export(self, **options: Any) -> "SearchRun":
-        """Write the datasets, the card and the report again, with other caps or thresholds if given."""
+    def export(self, *, student: Any = None, **options: Any) -> "SearchRun":
+        """Write the datasets, the card and the report again, with other caps or thresholds if given.
+
+        `student` is another model, or its tokenizer, that the `sft` and `dpo` rows are written for from now on. An
+        empty string goes back to the model that searched.
+        """
         with self.record.locked():
             settings = self.record.read_settings()
-            allowed = search_config(settings).exported
+            allowed = CONFIGS[settings.kind].exported
             if refused := set(options) - set(allowed):
                 raise InputError(
                     f"`{refused.pop()}` cannot be changed in an export. These can: {', '.join(allowed) or 'none'}."
                 )
-            settings.exported |= options
+            checked = pick(CONFIGS[settings.kind], settings.export_options | options | {"max_iterations": None})
+            settings.exported |= {name: getattr(checked, name) for name in options}
+            if student is not None:
+                settings.student = _describe_student(student, settings) if student else None
             export(self.record, settings)
             self.record.write_settings(settings)
         return self
 
     def regrade(
         self,
-        reward_func: RewardFunc | str | None = None,
+        reward_func: RewardFuncs = None,
         *,
         problems: Any = None,
         answer_column: str | None = None,
-        reward_threshold: float | None = None,
+        reward_threshold: float | list[float] | None = None,
+        reward_timeout: float | None = None,
     ) -> "SearchRun":
-        """Judge the stored rollouts again, with another reward or with corrected `problems`, and export.
+        """Judge the stored rollouts again, with other rewards or with corrected `problems`, and export.
 
-        `reward_func` is needed unless the run used the default one.
+        `reward_func` is needed unless the run used the default one. If it fails, the old grading stays.
         """
         with self.record.locked():
             settings = self.record.read_settings()
-            reward, used = resolve_reward(reward_func), settings.experiment["reward function"]
-            if reward_func is None and function_name(reward) != used:
-                raise InputError(f"This run was graded by {used}. Say which `reward_func` is to grade it now.")
+            if reward_func is None and (used := [each["name"] for each in settings.rewards]) != ["answer_reward"]:
+                raise InputError(
+                    f"This run was graded by {', '.join(used)}. Say which `reward_func` is to grade it now."
+                )
             if answer_column and problems is None:
                 raise InputError("Another `answer_column` needs the problems too: give `dataset_name`.")
-            changes: dict[str, Any] = {"answer_column": answer_column, "reward_threshold": reward_threshold}
-            config = replace(search_config(settings), **{key: new for key, new in changes.items() if new is not None})
-            stored = self.record.problems(settings)
-            problems = stored if problems is None else ProblemReader(problems, config, reference_check(reward))
-            export(self.record, regrade_log(self.record, settings, config, reward, problems))
+            given = {
+                "answer_column": answer_column,
+                "reward_threshold": reward_threshold,
+                "reward_timeout": reward_timeout,
+            }
+            settings.options |= {name: storable(value) for name, value in given.items() if value is not None}
+            config = pick(CONFIGS[settings.kind], settings.options)
+            rewards = Rewards(reward_func, config)
+            if problems is None:
+                problems = self.record.problems(settings)
+            else:
+                if UNNAMED in (config.exclude or ()):  # It is not at hand, but what it excluded is.
+                    excluded = [each for each in self.record.problems(settings) if each.skipped == EXCLUDED]
+                    rows: Any = [{"prompt": each.messages, "images": each.images} for each in excluded]
+                    config.exclude = [each for each in config.exclude or () if each != UNNAMED] + [rows] * bool(rows)
+                problems = ProblemReader(problems, config, rewards.reference_check)
+                settings.features = problems.rows.features and problems.rows.features.to_dict()
+            export(self.record, regrade_log(self.record, settings, rewards, problems))
         return self
 
     def push_to_hub(self, repo_id: str | None = None, *, public: bool = False, token: str | None = None) -> str:
@@ -113,7 +140,7 @@ class SearchRun:
             settings, files, stats = self.record.read_settings(), self.files, self.stats
             repo_id = repo_id or settings.options["hub_dataset_id"] or self.path.resolve().name
             repo_id = open_repository(repo_id, public, token)
-            columns = make_tables(self.record, settings).features
+            columns = config_features(self.record, settings, stats)
             for name in files:
                 logger.warning("Uploading `%s`: %d rows of %s.", name, stats["rows"][name], ", ".join(columns[name]))
             paths = [path for splits in files.values() for split in splits.values() for path in split]
@@ -131,3 +158,16 @@ class SearchRun:
         if not (self.path / name).exists():
             raise InputError(f"The run in {self.path} has not ended. Run it again, or export what it has so far.")
         return json.loads((self.path / name).read_text(encoding="utf-8"))
+
+
+def _describe_student(student: Any, settings: Settings) -> dict[str, Any]:
+    if settings.kind != "build":
+        raise InputError("Only the rows of a `build` can be written for a `student`.")
+    if isinstance(student, str | os.PathLike):
+        name, processor = os.fspath(student), ModelSource(student, EngineConfig()).processor
+    else:
+        name, processor = getattr(student, "tokenizer", student).name_or_path, student
+    template = ChatTemplate.of(processor)
+    if settings.has_images and not template.takes_parts:
+        raise InputError(f"The problems have images, and the student {name} is not a vision-language model.")
+    return {"name": name, "template": template.stored()}

@@ -8,11 +8,10 @@ from typing import Any
 import yaml
 from trl import TrlParser
 
-from trl_search.engines.config import EngineConfig
 from trl_search.errors import InputError
-from trl_search.options import as_dict, option
+from trl_search.options import as_dict, option, require_values
 from trl_search.problems.rows import Rows, open_rows
-from trl_search.rewards.calls import RewardFunc
+from trl_search.rewards.rewards import RewardFuncs
 
 
 @dataclass
@@ -36,27 +35,25 @@ class DatasetArguments:
 
 @dataclass
 class RewardArguments:
-    reward_func: str | None = option(None, "Import path of a reward function. By default `answer_reward`.")
-    judge_model: str | None = option(None, "Let this model judge the answers instead.")
+    reward_func: list[str] | None = option(None, "Import paths of reward functions. By default `answer_reward`.")
+    judge_model: str | None = option(None, "Let this model judge the answers, in place of the default reward.")
     judge_votes: int = option(3, "Verdicts that the judge gives on each solution.")
     judge_engine: dict | str | None = option(
         None, 'Engine options of the judge, as JSON: {"chat_api_base_url": "https://host/v1"}.'
     )
 
-    def make(self) -> RewardFunc | str | None:
-        if self.judge_model is None:
-            return self.reward_func
-        if self.reward_func:
-            raise InputError("`reward_func` and `judge_model` are two rewards. Choose one.")
-        from trl_search.rewards.judge import JudgeReward
+    def make(self) -> RewardFuncs:
+        functions: list[Any] = (
+            [self.reward_func] if isinstance(self.reward_func, str) else list(self.reward_func or ())
+        )
+        if self.judge_model is not None:
+            from trl_search.rewards.judge import JudgeReward
 
-        try:
-            engine = EngineConfig(**as_dict(self, "judge_engine") or {})
-        except TypeError as error:
-            raise InputError(f"`judge_engine` takes the options of `EngineConfig`: {error}.") from error
-        judge = JudgeReward(self.judge_model, engine, votes=self.judge_votes)
-        atexit.register(judge.close)
-        return judge
+            functions.append(
+                judge := JudgeReward(self.judge_model, as_dict(self, "judge_engine"), votes=self.judge_votes)
+            )
+            atexit.register(judge.close)
+        return functions or None
 
 
 def make_parser(command: str, *dataclass_types: type) -> Any:
@@ -67,6 +64,8 @@ def parse(parser: Any, argv: Sequence[str]) -> tuple[Any, ...]:
     """Flags over a recipe. A mistyped option in either is an error."""
     argv = [part for flag in argv for part in (flag.split("=", 1) if flag.startswith("--config=") else [flag])]
     try:
+        if "--config" in argv:
+            _require_whole_recipe(parser, argv)
         *parsed, unknown = parser.parse_args_and_config(argv, return_remaining_strings=True)
     except (OSError, IndexError, yaml.YAMLError) as error:
         raise InputError(f"Cannot read the recipe that `--config` names: {error}") from error
@@ -75,3 +74,12 @@ def parse(parser: Any, argv: Sequence[str]) -> tuple[Any, ...]:
     if unknown:
         raise InputError(f"Unknown option {unknown[0]}. See `{parser.prog} --help`.")
     return tuple(parsed)
+
+
+def _require_whole_recipe(parser: Any, argv: list[str]) -> None:
+    with open(path := argv[argv.index("--config") + 1], encoding="utf-8-sig") as file:
+        recipe = yaml.safe_load(file)
+    if not isinstance(recipe, dict):
+        raise InputError(f"The recipe {path} must have a line `option: value` for each option.")
+    for options_type in parser.dataclass_types:
+        require_values(options_type, {name: value for name, value in recipe.items() if f"--{name}" not in argv})

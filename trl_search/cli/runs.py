@@ -35,12 +35,18 @@ PushArguments = _borrow("PushArguments", [SearchConfig], ["hub_dataset_id", "hub
 class RegradeArguments:
     regrade: bool = option(False, "Judge the stored rollouts again, with another reward or corrected references.")
     answer_column: str | None = option(None, "Column of `--dataset_name` with the corrected references.")
-    reward_threshold: float | None = option(None, "A rollout is right if its reward reaches this.")
+    reward_threshold: list[float] | None = option(None, "What each reward must reach. By default the run's.")
+    reward_timeout: float | None = option(None, "Seconds that a reward's call may take. By default the run's.")
+
+
+@dataclass
+class StudentArguments:
+    student: str | None = option(None, "Write the `sft` and `dpo` rows for this model, and not the one that searched.")
 
 
 def run_export(argv: Sequence[str]) -> None:
-    run, options, grading, reward, dataset = _open(
-        "export", argv, ExportArguments, RegradeArguments, RewardArguments, DatasetArguments
+    run, options, student, grading, reward, dataset = _open(
+        "export", argv, ExportArguments, StudentArguments, RegradeArguments, RewardArguments, DatasetArguments
     )
     if grading.regrade:
         run.regrade(
@@ -48,10 +54,11 @@ def run_export(argv: Sequence[str]) -> None:
             problems=dataset.open() if dataset.dataset_name else None,
             answer_column=grading.answer_column,
             reward_threshold=grading.reward_threshold,
+            reward_timeout=grading.reward_timeout,
         )
     elif (grading, reward, dataset) != (RegradeArguments(), RewardArguments(), DatasetArguments()):
         raise InputError("Options about rewards and references take effect only with `--regrade`.")
-    changes = {name: value for name, value in vars(options).items() if value is not None}
+    changes = {name: value for name, value in (vars(options) | vars(student)).items() if value is not None}
     print(run.export(**changes) if changes or not grading.regrade else run)
 
 

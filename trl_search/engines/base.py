@@ -1,12 +1,12 @@
 """What every engine takes and gives."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from trl_search.problems.messages import Messages
+from trl_search.messages import Messages
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,8 @@ class Sampling:
     stop_strings: tuple[str, ...] = ()
     banned_ids: tuple[int, ...] = ()
     """Image placeholders: a solution that held one could be neither continued nor trained on."""
+    extra: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    """The user's `generation_kwargs`, under vLLM's names."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +80,10 @@ class Engine(ABC):
 
     takes_tensors: bool = True
     """Whether it needs `Images.inputs`, which take megabytes for each problem in flight, or only the files."""
+
+    def unsupported(self, sampling: Sampling) -> list[str]:
+        """The names of the sampling options that it cannot honour. A run with any is refused before it starts."""
+        return list(sampling.extra)
 
     def start(self) -> None:  # noqa: B027
         """Load whatever is slow to load. Called before the first `submit`, and only if there is work."""

@@ -5,8 +5,8 @@ from typing import Any
 from trl_search.engines.base import Completion, Images, Request
 from trl_search.engines.http import HTTPEngine
 from trl_search.engines.model import ModelSource
+from trl_search.messages import Messages, in_parts
 from trl_search.problems.images import data_url
-from trl_search.problems.messages import Messages, in_parts
 
 
 class ChatEngine(HTTPEngine):

@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any, cast
 
 from trl_search.engines.config import EngineConfig
+from trl_search.engines.templates import ChatTemplate
 from trl_search.errors import InputError
+from trl_search.files import public_name
 from trl_search.precision import best_dtype
 
 
@@ -22,8 +24,13 @@ class ModelSource:
 
     @property
     def public_name(self) -> str:
-        """A name for cards and settings: the Hub id, or of a folder just its last part."""
-        return Path(self.name).resolve().name if self.name and Path(self.name).exists() else self.name
+        return public_name(self.name)
+
+    @property
+    def served_name(self) -> str | None:
+        """What a server calls it, if it runs on one."""
+        on_server = self.engine.chat_api_base_url or self.engine.vllm_server_base_url
+        return self.engine.served_model_name or self.name if on_server else None
 
     @property
     def sees_images(self) -> bool:
@@ -48,6 +55,16 @@ class ModelSource:
     @property
     def tokenizer(self) -> Any:
         return getattr(self.processor, "tokenizer", self.processor)
+
+    @cached_property
+    def template(self) -> ChatTemplate | None:
+        """`None` on a chat-only API."""
+        return None if self.processor is None else ChatTemplate.of(self.processor)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is a base model with no chat template."""
+        return self.template is not None and self.template.source is None
 
     @cached_property
     def adapter(self) -> Any:
@@ -83,15 +100,15 @@ class ModelSource:
 
     @cached_property
     def stop_ids(self) -> tuple[int, ...]:
-        """Every token that ends a turn. Models list them in up to three places, which often disagree."""
-        if self.tokenizer is None:
+        """Every token that ends a turn. Models name them in up to four places, which often disagree."""
+        if self.template is None:
             return ()
         from transformers import GenerationConfig
 
         generation = getattr(self.loaded, "generation_config", None)
         if self.loaded is None and (file := self._file("generation_config.json", self.base_name)):
             generation = GenerationConfig.from_pretrained(file.parent)
-        ids = {self.tokenizer.eos_token_id}
+        ids = {self.tokenizer.eos_token_id, self.tokenizer.get_added_vocab().get(self.template.end_token)}
         for config in (generation, self.config.get_text_config()):
             listed = getattr(config, "eos_token_id", None)
             ids.update(listed if isinstance(listed, list) else [listed])

@@ -10,11 +10,13 @@ import yaml
 
 from trl_search.exports.citations import PAPERS
 from trl_search.exports.commands import training_commands
-from trl_search.record.record import Settings
+from trl_search.files import is_hub_id, public_name
+from trl_search.record.settings import Settings
+from trl_search.search.catalog import NAMES
 
 CHART = "difficulty.svg"
 _PAPERS = {"fastmcts": PAPERS["fastmcts"], "mcts": PAPERS["difficulty"]}
-_LOCAL_OPTIONS = ("output_dir", "few_shot_examples", "exclude", "push_to_hub", "hub_dataset_id", "hub_public")
+_NOT_IN_A_RECIPE = ("output_dir", "push_to_hub", "hub_dataset_id", "hub_public", "rescue")
 
 
 def dataset_card(
@@ -31,35 +33,53 @@ def dataset_card(
     # Only the usual default is marked: training on `rollouts` by accident would teach the wrong answers too.
     if configs and configs[0]["config_name"] == next(iter(columns)):
         configs[0]["default"] = True  # type: ignore[assignment]
-    options = {
-        name: value for name, value in (settings.options | settings.exported).items() if name not in _LOCAL_OPTIONS
-    }
+    strategy, trained = settings.strategy["name"], (settings.student or {}).get("name", settings.public_model)
     metadata: dict[str, Any] = {
         "task_categories": ["image-text-to-text" if settings.has_images else "text-generation"],
-        "tags": ["trl-search", "trl", "reasoning", "synthetic", *filter(None, [options.get("strategy")])],
+        "tags": ["trl-search", "trl", "reasoning", "synthetic", *[strategy] * (settings.kind == "build")],
         "configs": configs,
     }
     if is_hub_id(settings.public_model):
         metadata["base_model"] = settings.public_model
     if is_hub_id(settings.dataset or ""):
         metadata["source_datasets"] = [settings.dataset]
-    recipe = {"model_name_or_path": settings.public_model, "dataset_name": settings.dataset, **options}
     return render(
         "dataset.md",
         metadata=metadata,
         settings=settings,
         stats=stats,
         columns={name: list(columns[name]) for name in files},
-        recipe={name: value for name, value in recipe.items() if value is not None},
+        recipe=_recipe(settings),
+        rewards=list(map(_import_path, settings.rewards)),
         repo_id=repo_id,
+        built_in=NAMES.values(),
         chart=CHART,
-        paper=_PAPERS.get(options.get("strategy") or options.get("method", "")),
-        commands=[shlex.join(command) for command in training_commands(settings.public_model, repo_id, stats)],
+        paper=_PAPERS.get(strategy),
+        commands=[shlex.join(command) for command in training_commands(public_name(trained), repo_id, stats)],
     )
 
 
-def is_hub_id(name: str) -> bool:
-    return bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", name))
+def _recipe(settings: Settings) -> dict[str, Any]:
+    """The options that make the run again. Of a local path it has only the last part."""
+    options = {name: value for name, value in settings.export_options.items() if name not in _NOT_IN_A_RECIPE}
+    if examples := options["few_shot_examples"]:
+        options["few_shot_examples"] = public_name(examples)
+    if excluded := options["exclude"]:
+        options["exclude"] = list(map(public_name, excluded))
+    rewards = [_import_path(reward) for reward in settings.rewards]
+    splitter = _import_path(settings.splitter)
+    recipe = {
+        "model_name_or_path": settings.public_model,
+        "dataset_name": settings.dataset,
+        "reward_func": None if rewards == ["trl_search.answer_reward"] else rewards,
+        "step_splitter": None if splitter == "trl_search.split_steps" else splitter,
+        **options,
+    }
+    return {name: value for name, value in recipe.items() if value is not None}
+
+
+def _import_path(function: dict[str, Any]) -> str:
+    return function["path"].replace(":", ".", 1)
 
 
 def render(template: str, **values: Any) -> str:

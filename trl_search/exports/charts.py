@@ -9,9 +9,9 @@ INK, GREY = "#3b6fb6", "#6b7280"
 SINGLE_BARS = 8
 
 
-def difficulty_bars(stats: dict[str, Any]) -> tuple[str, dict[str, int]]:
+def difficulty_bars(kind: str, stats: dict[str, Any]) -> tuple[str, dict[str, int]]:
     """What the axis measures, and the number of problems at each place on it."""
-    if "iterations" not in stats:
+    if kind != "filter":
         bars = {f"{10 * tenth}": count for tenth, count in enumerate(stats["pass_rates"])}
         return "right rollouts of a problem, up to (%)", bars
     counts = stats["iterations"]
@@ -23,8 +23,8 @@ def difficulty_bars(stats: dict[str, Any]) -> tuple[str, dict[str, int]]:
     return "failed iterations before a problem was solved", bars | {"unsolved": stats["unsolved"]}
 
 
-def difficulty_chart(stats: dict[str, Any]) -> str:
-    axis, bars = difficulty_bars(stats)
+def difficulty_chart(kind: str, stats: dict[str, Any]) -> str:
+    axis, bars = difficulty_bars(kind, stats)
     width, tallest, marks = PLOT_WIDTH / len(bars), max(1, *bars.values()), []
     for place, (label, count) in enumerate(bars.items()):
         x, height = LEFT + (place + 0.5) * width, (BASE - TOP) * count / tallest

@@ -14,7 +14,7 @@ def training_commands(model: str, dataset: str, stats: dict[str, Any]) -> list[l
     if rows.get("sft"):
         commands.append(command("trl", "sft", model, "sft", *length))
     if rows.get("dpo"):
-        commands.append(command("trl-search", "dpo", "sft-model", "dpo", *length))
+        commands.append(command("trl-search", "dpo", "sft-model", "dpo"))
     if rows.get("selected"):
         commands.append(command("trl", "grpo", model, "selected", "--reward_funcs", "trl_search.answer_reward"))
     return commands

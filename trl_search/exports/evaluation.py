@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from trl_search.builder.config import EvalConfig
 from trl_search.exports.shape import TEXT, Row
 from trl_search.exports.tables import Tables
 from trl_search.problems.problem import Problem
-from trl_search.record.record import Record, Settings
+from trl_search.record.record import Record
+from trl_search.record.settings import Settings
 from trl_search.search.tree import Tree, Verdict
 
 Z = 1.959964
@@ -28,24 +28,24 @@ def wilson_interval(mean: float, count: int) -> tuple[float, float]:
 
 
 class Evaluation(Tables):
-    """A rollout that was cut off or not graded counts as not right."""
+    """Problems with all their samples are scored. A rollout that was cut off or not graded counts as not right."""
 
-    def __init__(self, record: Record, settings: Settings, config: EvalConfig):
-        super().__init__(record, settings, config)
+    def __init__(self, record: Record, settings: Settings):
+        super().__init__(record, settings)
         self.features["rollouts"]["answer"] = TEXT
         self._problems_by_right: Counter[int] = Counter()
 
     def rows(self, problem: Problem, tree: Tree) -> Iterator[tuple[str, Row]]:
-        numbers = range(self.config.num_samples)
+        numbers = range(self.options["num_samples"])
         if all(number in tree.rollouts for number in numbers):
             self._problems_by_right[sum(tree.rollouts[number].verdict is Verdict.RIGHT for number in numbers)] += 1
         for name, row in super().rows(problem, tree):
             yield name, row | {"answer": problem.bare_answer}
 
     def stats(self) -> dict[str, Any]:
-        samples, count, scores = self.config.num_samples, self._problems_by_right.total(), {}
+        samples, count, scores = self.options["num_samples"], self._problems_by_right.total(), {}
         for k in sorted({2**power for power in range(samples.bit_length())} | {samples}) if count else ():
             mean = sum(pass_at(k, right, samples) * times for right, times in self._problems_by_right.items()) / count
             low, high = wilson_interval(mean, count)
             scores["accuracy" if k == 1 else f"pass@{k}"] = {"mean": mean, "low": low, "high": high}
-        return {"scores": scores}
+        return {"scores": scores, "scored": count, "trained_on": self.settings.trained_on}

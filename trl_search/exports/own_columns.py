@@ -6,11 +6,11 @@ from itertools import islice
 from typing import Any
 
 import pyarrow as pa
-from datasets import Features, Image, List
+from datasets import Features, Image, List, Value
 
 from trl_search.exports.shape import TEXT, Row
 from trl_search.problems.problem import Problem
-from trl_search.record.record import Settings
+from trl_search.record.settings import Settings
 
 
 class OwnColumns:
@@ -43,7 +43,7 @@ class OwnColumns:
             for name in dict.fromkeys(name for row in batch for name in row):
                 known = schemas.setdefault(name, pa.schema({name: pa.null()}))
                 try:
-                    found = pa.schema({name: pa.array([row.get(name) for row in batch]).type})
+                    found = pa.schema({name: _type_of([row.get(name) for row in batch])})
                     schemas[name] = pa.unify_schemas([known, found], promote_options="permissive")
                     if "struct<>" in str(schemas[name].types):  # Parquet cannot hold an object with no fields.
                         self._as_text.add(name)
@@ -53,6 +53,16 @@ class OwnColumns:
             name: TEXT if name in self._as_text else _decoded(Features.from_arrow_schema(schema))[name]
             for name, schema in schemas.items()
         }
+
+
+def _type_of(values: list[Any]) -> pa.DataType:
+    """Arrow would take pandas' times for Python's, which have no nanoseconds."""
+    found = pa.array(values).type
+    if pa.types.is_timestamp(found) and any(getattr(value, "nanosecond", 0) for value in values):
+        return pa.timestamp("ns", found.tz)
+    if pa.types.is_duration(found) and any(getattr(value, "nanoseconds", 0) for value in values):
+        return pa.duration("ns")
+    return found
 
 
 def renamed(row: Row, names: dict[str, str]) -> Row:
@@ -65,6 +75,7 @@ def _decoded(features: Any) -> dict[str, Any]:
     def convert(feature: Any) -> Any:
         if isinstance(feature, List):
             return List(convert(feature.feature), feature.length)
-        return Image() if isinstance(feature, dict) and set(feature) == {"bytes", "path"} else feature
+        is_image = feature in ({"bytes": Value("binary"), "path": path} for path in (TEXT, Value("null")))
+        return Image() if is_image else feature
 
     return {name: convert(feature) for name, feature in features.items()}

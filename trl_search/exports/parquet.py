@@ -1,13 +1,15 @@
 """Parquet files, written a batch at a time and named by their content."""
 
+import glob
 import hashlib
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from datasets import Dataset, Features
 
 from trl_search.files import PARTIAL
 
@@ -19,14 +21,24 @@ SHARD_BYTES = 500 << 20
 class SplitWriter:
     """One split of one config. `datasets` caches by file name, so new rows must come under new names."""
 
-    def __init__(self, run_folder: Path, config: str, split: str, schema: pa.Schema):
+    def __init__(self, run_folder: Path, config: str, split: str, features: Features):
         self.files: list[str] = []
         self.rows = 0
-        self._run_folder, self._stem, self._schema = run_folder, f"{config}/{split}", schema
+        self._run_folder, self._stem, self._schema = run_folder, f"{config}/{split}", features.arrow_schema
         self._partial = run_folder / config / f".{split}{PARTIAL}"
         self._batch: list[dict[str, Any]] = []
         self._batch_size = 16
         self._writer: pq.ParquetWriter | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        if failure is None:
+            self._finish_file()
+        elif self._writer is not None:
+            self._writer.close()
+            self._partial.unlink()
 
     def add(self, row: dict[str, Any]) -> None:
         self.rows += 1
@@ -34,9 +46,9 @@ class SplitWriter:
         if len(self._batch) >= self._batch_size:
             self._flush()
             if self._partial.stat().st_size > SHARD_BYTES:
-                self.close()
+                self._finish_file()
 
-    def close(self) -> None:
+    def _finish_file(self) -> None:
         if self._batch:
             self._flush()
         if self._writer is not None:
@@ -51,10 +63,26 @@ class SplitWriter:
         if self._writer is None:
             self._partial.parent.mkdir(exist_ok=True)
             self._writer = pq.ParquetWriter(self._partial, self._schema)
-        table = pa.Table.from_pylist(self._batch, self._schema)
+        try:
+            table = pa.Table.from_pylist(self._batch, self._schema)
+        except UnicodeEncodeError:
+            table = pa.Table.from_pylist(_escaped(self._batch), self._schema)
         self._writer.write_table(table)
         self._batch_size = min(4096, 1 + BATCH_BYTES * len(self._batch) // max(1, table.nbytes))
         self._batch = []
+
+
+def _escaped(value: Any) -> Any:
+    """Parquet cannot hold half of a character, such as a cut emoji. It is written as JSON writes it."""
+    if isinstance(value, dict):
+        return {key: _escaped(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_escaped, value))
+    return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
+
+
+def read_files(paths: Iterable[Path]) -> Dataset:
+    return Dataset.from_parquet([glob.escape(str(path)) for path in paths])  # `datasets` takes them for patterns.
 
 
 def remove_stale(run_folder: Path, current: Collection[str]) -> None:

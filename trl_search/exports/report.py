@@ -13,7 +13,7 @@ from trl_search.errors import BadProblem
 from trl_search.exports.charts import difficulty_chart, yield_chart
 from trl_search.problems.images import data_url, decode_image
 from trl_search.problems.problem import Problem
-from trl_search.record.record import Settings
+from trl_search.record.settings import Settings
 from trl_search.search.pairs import pick_pairs
 from trl_search.search.tree import Node, Tree
 
@@ -45,7 +45,7 @@ class Report:
         numbers = range(max(self._tokens, default=0) + 1)
         tokens = accumulate(map(self._tokens.__getitem__, numbers), initial=0)
         solutions = accumulate(map(self._solutions.__getitem__, numbers), initial=0)
-        max_pairs = (self.settings.options | self.settings.exported).get("max_pairs", 0)
+        max_pairs = self.settings.export_options.get("max_pairs", 0)
         sample = sorted(self._sample, key=lambda entry: entry[1].row)
         steps = sum(len(rollout.steps) for _, _, tree in sample for rollout in tree.rollouts.values())
         longest = max(200, TEXT_BUDGET // max(1, steps))
@@ -64,7 +64,10 @@ class Report:
         return environment.from_string(files(__package__).joinpath("report.html").read_text(encoding="utf-8")).render(
             settings=self.settings,
             stats=stats,
-            charts=[difficulty_chart(stats), yield_chart(list(zip(tokens, solutions, strict=True)))],
+            charts=[
+                difficulty_chart(self.settings.kind, stats),
+                yield_chart(list(zip(tokens, solutions, strict=True))),
+            ],
             sample=[(problem, tree, pick_pairs(tree, max_pairs)) for _, problem, tree in sample],
         )
 

@@ -6,14 +6,15 @@ from typing import Any
 
 from trl_search.answers.check import final_answer
 from trl_search.answers.reference import read_reference
-from trl_search.builder.config import DifficultyConfig
-from trl_search.errors import BadProblem, InputError
+from trl_search.errors import BadProblem, InputError, without_servers_words
 from trl_search.exports.own_columns import OwnColumns, renamed
 from trl_search.exports.shape import BOOLEAN, INTEGER, NUMBER, TEXT, Row
 from trl_search.exports.tables import Tables
+from trl_search.options import pick
 from trl_search.problems.problem import Problem
-from trl_search.record.record import Record, Settings
-from trl_search.search.difficulty import MCTSDifficulty
+from trl_search.record.record import Record
+from trl_search.record.settings import Settings
+from trl_search.search.difficulty import DifficultyOptions, MCTSDifficulty
 from trl_search.search.tree import Tree, Verdict
 
 _SCORES = {
@@ -26,18 +27,17 @@ _SCORES = {
 
 
 class Selection(Tables):
-    def __init__(self, record: Record, settings: Settings, config: DifficultyConfig):
-        super().__init__(record, settings, config)
-        searched = DifficultyConfig(**settings.options)
-        self._search = searched.make_strategy()
-        self._strategy = config.make_strategy()
-        if isinstance(self._search, MCTSDifficulty):
-            self._strategy = self._search
-            if (needed := config.threshold + 1 + (not config.keep_unsolved)) > searched.iteration_limit:
-                raise InputError(
-                    f"The search stopped after {searched.iteration_limit} iterations, too early to tell. Run the "
-                    f"filter again with `--max_iterations {max(needed, 50)}`, which goes on from there."
-                )
+    def __init__(self, record: Record, settings: Settings):
+        super().__init__(record, settings)
+        searched = pick(DifficultyOptions, settings.options)
+        self._wanted = wanted = pick(DifficultyOptions, self.options | {"max_iterations": None})
+        self._strategy = searched.measure() if searched.method == "mcts" else wanted.measure()
+        needed = wanted.threshold + 1 + (not wanted.keep_unsolved)
+        if searched.method == "mcts" and needed > searched.iteration_limit:
+            raise InputError(
+                f"The search stopped after {searched.iteration_limit} iterations, too early to tell. Run the "
+                f"filter again with `--max_iterations {max(needed, 50)}`, which goes on from there."
+            )
         self._histogram: Counter[int] = Counter()
         self._unsolved = self._selected = 0
 
@@ -51,8 +51,8 @@ class Selection(Tables):
             **self.features,
         }
 
-    def skip_reason(self, tree: Tree, failure: str | None) -> str | None:
-        if self._score(tree)["selected"] is not None or (self._search.ask(tree) and not failure):
+    def skip_reason(self, tree: Tree, finished: bool, failure: str | None) -> str | None:
+        if self._score(tree)["selected"] is not None or not (finished or failure):
             return None
         if failure:
             return failure
@@ -75,7 +75,10 @@ class Selection(Tables):
         common = {name: value for name, value in shared.items() if name != "prompt"}
         own, outcome = (
             self._own.values(problem),
-            {"selected": bool(scores.get("selected")), "skipped": problem.skipped},
+            {
+                "selected": bool(scores.get("selected")),
+                "skipped": problem.skipped and without_servers_words(problem.skipped),
+            },
         )
         yield "scored", renamed(own, self._scored) | common | scores | outcome
         if scores.get("selected"):
@@ -94,7 +97,7 @@ class Selection(Tables):
 
     def _score(self, tree: Tree) -> Row:
         """`selected` is `None` if the rollouts do not settle it."""
-        root, config = tree.root, self.config
+        root, config = tree.root, self._wanted
         if isinstance(self._strategy, MCTSDifficulty):
             difficulty = self._strategy.difficulty(tree)
             solved, iterations, selected = difficulty.solved, difficulty.iterations, None

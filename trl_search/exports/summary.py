@@ -9,7 +9,7 @@ from typing import Any
 from trl_search.exports.charts import difficulty_bars
 from trl_search.exports.commands import training_commands
 from trl_search.precision import computes_in_bf16
-from trl_search.record.record import Settings
+from trl_search.record.settings import Settings
 
 MANY = 0.15
 
@@ -17,7 +17,7 @@ MANY = 0.15
 def summarize(folder: Path, settings: Settings, stats: dict[str, Any], skipped: list[dict[str, Any]]) -> str:
     rows = ", ".join(f"{count:,} {name}" for name, count in stats["rows"].items())
     lines = [
-        *_results(stats),
+        *_results(settings.kind, stats),
         "That took {rollouts:,} rollouts, {generated_tokens:,} tokens and {seconds:,.0f} s.".format(**stats),
         f"Wrote {folder}: {rows} rows, and report.html.",
         *_warnings(settings, stats),
@@ -25,7 +25,9 @@ def summarize(folder: Path, settings: Settings, stats: dict[str, Any], skipped: 
     if skipped:
         lines.append(f"Skipped {stats['skipped']:,} rows, listed in {folder / 'skipped.jsonl'}:")
         lines += [f"  row {entry['row']}: {entry['reason']}" for entry in skipped]
-    if commands := training_commands(settings.model or "MODEL", str(folder), stats):
+    if commands := training_commands(
+        (settings.student or {}).get("name") or settings.model or "MODEL", str(folder), stats
+    ):
         lines += ["To train on it:", *(f"  {shlex.join(command + _device_flags())}" for command in commands)]
     return "\n".join(lines)
 
@@ -37,17 +39,14 @@ def _device_flags() -> list[str]:
     return ["--use_cpu"] if computes_in_bf16("cpu") else ["--use_cpu", "--bf16", "false"]
 
 
-def _results(stats: dict[str, Any]) -> list[str]:
+def _results(kind: str, stats: dict[str, Any]) -> list[str]:
     problems = f"{stats['problems']:,} problems"
-    if "scores" in stats:
-        return [
-            f"{name}: {score['mean']:.1%} (95% interval {score['low']:.1%} to {score['high']:.1%}, {problems})"
-            for name, score in stats["scores"].items()
-        ]
-    if "selected" not in stats:
+    if kind == "eval":
+        return _scores(stats)
+    if kind == "build":
         solutions = f"{stats['correct']:,} right solutions, {stats['distinct_correct']:,} of them distinct"
         return [f"Solved {stats['solved']:,} of {problems}, with {solutions}."]
-    _, bars = difficulty_bars(stats)
+    _, bars = difficulty_bars(kind, stats)
     tallest = max(1, *bars.values())
     return [
         f"Selected {stats['selected']:,} of {problems}. Failed iterations before a problem was solved:",
@@ -55,9 +54,28 @@ def _results(stats: dict[str, Any]) -> list[str]:
     ]
 
 
+def _scores(stats: dict[str, Any]) -> list[str]:
+    scored = stats.get("scored", stats["problems"])
+    lines = [
+        f"{name}: {score['mean']:.1%} (95% interval {score['low']:.1%} to {score['high']:.1%}, {scored:,} problems)"
+        for name, score in stats["scores"].items()
+    ]
+    if stats["unfinished"] or stats["skipped"]:
+        lines.append(
+            f"Not scored: {stats['unfinished']:,} problems that lack some of their samples, and {stats['skipped']:,} "
+            "rows that were skipped."
+        )
+    if stats.get("trained_on"):
+        lines.append(
+            f"The model was trained on {stats['trained_on']:,} of these problems, or on near-copies of them, so the "
+            "score is too high. Keep a test set out of the training data with `exclude`."
+        )
+    return lines
+
+
 def _warnings(settings: Settings, stats: dict[str, Any]) -> list[str]:
     warnings = []
-    if stats["problems"] and not stats["solved"]:
+    if stats["rollouts"] > stats["ungraded"] and not stats["solved"]:
         warnings.append(
             "Nothing was solved. Read some `rollouts` to see whether the references are right, "
             "then try more rollouts, few-shot examples, easier problems or a stronger model."
@@ -70,15 +88,19 @@ def _warnings(settings: Settings, stats: dict[str, Any]) -> list[str]:
         )
     if stats["ungraded"]:
         warnings.append(
-            f"The reward function gave no verdict on {stats['ungraded']:,} rollouts, which are left out. "
-            "`trl-search export --regrade` asks it again."
+            f"The reward gave no verdict on {stats['ungraded']:,} rollouts, which count as not right and are in no "
+            "training row. `trl-search export --regrade` asks it again."
         )
     if stats["unfinished"]:
         cure = "with a higher `max_total_tokens` " if settings.options["max_total_tokens"] else ""
         warnings.append(f"{stats['unfinished']:,} problems are unfinished. Run again {cure}to go on with them.")
+    if stats.get("on_neither_side"):
+        warnings.append(
+            f"{stats['on_neither_side']:,} problems have near-copies in both `train` and `test`, and are in neither."
+        )
     if stats.get("row_format") == "rendered":
         warnings.append(
-            "This model's chat template would drop or double the reasoning, so the rows are text that is already "
-            "rendered. To train a model with another template, export with `--keep_conversational`."
+            "The model's chat template would not train on the solutions as they were sampled, so the rows bring a "
+            "template of their own. To train another model on them, export with `--student MODEL`."
         )
     return warnings

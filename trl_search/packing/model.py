@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
-from unittest.mock import patch
 
 import torch
 import trl.trainer.utils
@@ -73,8 +72,14 @@ def packed(model: Any, pack: Pack) -> Iterator[None]:
         yield
 
 
-def narrow_head() -> Any:
-    return patch.object(trl.trainer.utils, "_CHUNKED_LOGPROB_CHUNK_SIZE", CPU_HEAD_TILE, create=True)
+@contextmanager
+def narrow_head() -> Iterator[None]:
+    wide = trl.trainer.utils._CHUNKED_LOGPROB_CHUNK_SIZE
+    trl.trainer.utils._CHUNKED_LOGPROB_CHUNK_SIZE = CPU_HEAD_TILE
+    try:
+        yield
+    finally:
+        trl.trainer.utils._CHUNKED_LOGPROB_CHUNK_SIZE = wide
 
 
 def batch_obstacle(batch: dict[str, Any]) -> str | None:

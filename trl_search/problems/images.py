@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from trl_search.errors import BadProblem, InputError
-from trl_search.problems.messages import Messages, parts
+from trl_search.messages import Messages, parts
 
 MAX_PIXELS = 64_000_000
 _PLACEHOLDER = re.compile(r"<image[ _]?(\d*)>")

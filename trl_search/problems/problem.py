@@ -9,11 +9,11 @@ from typing import Any
 
 from trl_search.answers.reference import read_reference, reference_text
 from trl_search.errors import BadProblem
+from trl_search.messages import Messages, append_text, content_text, from_plain_text, last_text
 from trl_search.problems.choices import read_choices
 from trl_search.problems.columns import Columns, cell
 from trl_search.problems.config import ProblemConfig
 from trl_search.problems.images import place_images, read_images
-from trl_search.problems.messages import Messages, append_text, content_text, from_plain_text, last_text
 from trl_search.search.tree import Tree
 
 MAX_LENGTH = 2_000_000
@@ -35,6 +35,7 @@ class Problem:
     """The row itself."""
     skipped: str | None = None
     """Why it cannot be searched."""
+    tools: list[dict[str, Any]] | None = None
 
     @property
     def text(self) -> str:

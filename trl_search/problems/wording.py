@@ -9,8 +9,8 @@ from itertools import accumulate, chain, pairwise
 from typing import NamedTuple
 
 from trl_search.errors import BadProblem
+from trl_search.messages import content_text
 from trl_search.problems.images import decode_image
-from trl_search.problems.messages import content_text
 from trl_search.problems.problem import Problem
 from trl_search.problems.tokens import DIGITS, OPERATOR, SPELLED, plain, tokenize
 

@@ -3,57 +3,22 @@
 import json
 import os
 import shutil
-import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
 from trl_search.errors import InputError
-from trl_search.files import PARTIAL, replacing, write_text
+from trl_search.files import PARTIAL, write_text
 from trl_search.problems.problem import Problem
 from trl_search.problems.store import ProblemStore
+from trl_search.record import format_1
 from trl_search.record.log import History, LogReader
+from trl_search.record.settings import FORMAT, Settings
 from trl_search.search.tree import Tree
-
-FORMAT = 1
-
-
-@dataclass
-class Settings:
-    """The content of `run.json`. It never holds a key or a server's address."""
-
-    kind: str
-    options: dict[str, Any]
-    """The run's config."""
-    experiment: dict[str, Any]
-    """What else must not change: the weights, the chat template, the reward, and so on."""
-    model: str
-    """As it was given, for the commands that are printed."""
-    public_model: str
-    exported: dict[str, Any] = field(default_factory=dict)
-    """Options that `export` has changed since."""
-    dataset: str | None = None
-    """The source's Hub id or file name."""
-    row_format: str = "conversational"
-    """Or `plain` for a base model, or `rendered` where the template would mangle conversations."""
-    special_tokens: dict[str, str] = field(default_factory=dict)
-    features: dict[str, Any] | None = None
-    image_column: str | None = None
-    has_images: bool = False
-    grading: int = 0
-    """Which folder holds the problems and the log. Regrading fills the next, and then switches over."""
-    format: int = FORMAT
-
-
-def grow_tree(problem: Problem, history: History) -> Tree:
-    tree = problem.new_tree()
-    for number in sorted(history.rollouts):
-        tree.add(history.rollouts[number])
-    return tree
 
 
 class Record:
@@ -65,12 +30,9 @@ class Record:
         return (self.folder / "run.json").exists()
 
     def read_settings(self) -> Settings:
-        if not self.exists():
-            raise InputError(f"{self.run_folder} is not the folder of a run: it has no record/run.json.")
-        stored = json.loads((self.folder / "run.json").read_text(encoding="utf-8"))
-        if stored["format"] > FORMAT:
-            raise InputError(f"{self.run_folder} was written by a newer trl-search. Upgrade to open it.")
-        return Settings(**stored)
+        """In the current format. The rest of an older record is migrated when it is first locked."""
+        stored = self._stored_settings()
+        return format_1.settings(stored) if stored["format"] == 1 else Settings(**stored)
 
     def write_settings(self, settings: Settings) -> None:
         write_text(self.folder / "run.json", json.dumps(asdict(settings), indent=2) + "\n")
@@ -86,7 +48,7 @@ class Record:
         with closing(LogReader(self.log_folder(settings))) as log:
             for problem in self.problems(settings):
                 history = History() if problem.skipped else log.history(problem.id)
-                yield problem, grow_tree(problem, history), history
+                yield problem, history.grow_tree(problem), history
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -102,53 +64,42 @@ class Record:
                 f"Another job is working in {self.run_folder}. Wait for it, or use another folder."
             ) from None
         try:
+            self._migrate()
             yield
         finally:
             lock.release()
 
-    def store_problems(self, problems: Iterable[Problem], settings: Settings, earlier: Settings | None) -> int:
-        """Replace the stored problems, and return how many can be searched.
+    @contextmanager
+    def next_grading(self, settings: Settings) -> Iterator[Settings]:
+        """Gives the settings of a new, empty folder for the problems and the log, and switches to it at the end.
 
-        Problems may be added or reordered, but one that has rollouts must still be there and, unless `settings`
-        start a new grading, must have the same reference.
+        So after an error or a kill, the record is as it was.
         """
-        store, usable = self.problems(settings), 0
-        store.path.parent.mkdir(exist_ok=True)
-        with replacing(store.path) as file, closing(sqlite3.connect("")) as index:
-            index.execute("CREATE TABLE problems (id TEXT PRIMARY KEY, row INTEGER, answer TEXT) WITHOUT ROWID")
-            for problem in problems:
-                file.write(store.encode(problem))
-                settings.has_images |= bool(problem.images)
-                usable += not problem.skipped
-                if earlier and not problem.skipped:
-                    index.execute(
-                        "INSERT INTO problems VALUES (?, ?, ?)", (problem.id, problem.row, problem.bare_answer)
-                    )
-            if earlier:
-                self._require_searched_problems(index, earlier, same_answers=earlier.grading == settings.grading)
-        return usable
+        new = replace(settings, grading=settings.grading + 1)
+        shutil.rmtree(self.log_folder(new), ignore_errors=True)
+        self.log_folder(new).mkdir()
+        try:
+            yield new
+            self.write_settings(new)
+        finally:
+            current = f"grading-{self._stored_settings()['grading']}"
+            for folder in self.folder.glob("grading-*"):
+                if folder.name != current:
+                    shutil.rmtree(folder)
 
-    def remove_other_gradings(self, settings: Settings) -> None:
-        for folder in self.folder.glob("grading-*"):
-            if folder != self.log_folder(settings):
-                shutil.rmtree(folder)
+    def _stored_settings(self) -> dict[str, Any]:
+        if not self.exists():
+            raise InputError(f"{self.run_folder} is not the folder of a run: it has no record/run.json.")
+        stored = json.loads((self.folder / "run.json").read_text(encoding="utf-8"))
+        if stored["format"] > FORMAT:
+            raise InputError(f"{self.run_folder} was written by a newer trl-search. Upgrade to open it.")
+        return stored
 
-    def _require_searched_problems(self, index: sqlite3.Connection, earlier: Settings, same_answers: bool) -> None:
-        with closing(LogReader(self.log_folder(earlier))) as log:
-            for old in self.problems(earlier):
-                if old.skipped or not log.has_rollouts(old.id):
-                    continue
-                new = index.execute("SELECT row, answer FROM problems WHERE id = ?", [old.id]).fetchone()
-                if new is None:
-                    raise InputError(
-                        f"{self.run_folder} holds rollouts for row {old.row} ({old.text[:60]!r}), which has changed "
-                        "or is no longer among the problems. Restore it, or use another `output_dir`."
-                    )
-                if same_answers and new[1] != old.bare_answer:
-                    raise InputError(
-                        f"The reference of row {new[0]} was {old.bare_answer!r} and is now {new[1]!r}. Judge the "
-                        "stored rollouts again first, with `trl-search export RUN --regrade --dataset_name ...`."
-                    )
+    def _migrate(self) -> None:
+        if self.exists() and self._stored_settings()["format"] == 1:
+            old = self.read_settings()
+            with self.next_grading(old) as new:
+                format_1.migrate(self.problems(old), self.problems(new), new)
 
     def _require_unused(self) -> None:
         """A folder is free if it is empty, or holds only what a run wrote before it had settings."""

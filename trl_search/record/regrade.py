@@ -1,74 +1,96 @@
 """Judge a run's stored rollouts again."""
 
-import shutil
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import closing
-from dataclasses import replace
-from typing import Any
+from functools import partial
 
 from tqdm.auto import tqdm
 
-from trl_search.builder.config import RunConfig
 from trl_search.errors import RunError
 from trl_search.problems.problem import Problem
-from trl_search.record.log import LogReader, LogWriter
-from trl_search.record.record import Record, Settings, grow_tree
-from trl_search.rewards.calls import Grader, RewardFunc, function_name
-from trl_search.sampling.policy import record_reward, reward_row
-from trl_search.search.tree import Rollout, Verdict
+from trl_search.record.log import History, LogReader, LogWriter
+from trl_search.record.record import Record
+from trl_search.record.resuming import store_problems
+from trl_search.record.settings import Settings, describe_rewards
+from trl_search.rewards.rewards import Grading, Rewards
+from trl_search.search.catalog import NAMES, built_in_strategy
+from trl_search.search.tree import Verdict
 
 IN_FLIGHT = 1024
+TOLERATED = 0.5
+"""A regrade replaces the old verdicts for good, so it may fail on this share of the rollouts at most."""
 
 
-def regrade(
-    record: Record, earlier: Settings, config: RunConfig, reward_func: RewardFunc, problems: Iterable[Problem]
-) -> Settings:
-    """Write a whole new log, and switch to it at the end, so that old and new verdicts never mix."""
-    settings = replace(
-        earlier,
-        grading=earlier.grading + 1,
-        options=earlier.options | {"reward_threshold": config.reward_threshold, "answer_column": config.answer_column},
-        experiment=earlier.experiment | {"reward function": function_name(reward_func)},
-    )
-    folder = record.log_folder(settings)
-    shutil.rmtree(folder, ignore_errors=True)
-    record.store_problems(problems, settings, earlier)
+def regrade(record: Record, changed: Settings, rewards: Rewards, problems: Iterable[Problem]) -> Settings:
+    """Write a whole new log, and switch to it at the end, so that old and new verdicts never mix.
 
-    with (
-        closing(LogReader(record.log_folder(earlier))) as old,
-        closing(LogWriter(folder, rank=0)) as log,
-        closing(Grader(reward_func, config.reward_workers)) as grader,
-    ):
-        pending: deque[tuple[str, Rollout, float, dict[str, Any], Any]] = deque()
-        graded = 0
-
-        def settle() -> int:
-            problem_id, rollout, seconds, row, future = pending.popleft()
-            if future is not None:
-                record_reward(rollout, grader.reward(future, row), config.reward_threshold)
-            log.add_rollout(problem_id, rollout, seconds)
-            return rollout.reward is not None
-
-        usable = (problem for problem in record.problems(settings) if not problem.skipped)
-        for problem in tqdm(usable, desc="Regrading", unit=" problems"):
-            history = old.history(problem.id)
-            tree = grow_tree(problem, history)
-            if history.failure:
-                log.add_failure(problem.id, history.failure)
-            for rollout in tree.rollouts.values():
-                row = reward_row(problem, tree.start_of(rollout), rollout, settings.row_format == "plain")
-                future = None if rollout.verdict is Verdict.TRUNCATED else grader.submit(row)
-                pending.append((problem.id, rollout, history.seconds / len(tree.rollouts), row, future))
-            while len(pending) > IN_FLIGHT:
-                graded += settle()
-        while pending:
-            graded += settle()
-        if grader.error and not graded:
-            raise RunError(
-                f"The reward function failed on every rollout, last with {grader.error!r}. Nothing changed."
-            )
-
-    record.write_settings(settings)
-    record.remove_other_gradings(settings)
+    `changed` is the run's settings with what the new grading changes of them.
+    """
+    is_built_in = changed.strategy["name"] in NAMES.values()
+    strategy = built_in_strategy(changed.kind, changed.options) if is_built_in else None
+    with record.next_grading(changed) as settings:
+        settings.rewards = describe_rewards(rewards)
+        store_problems(record, problems, settings, changed, rewards=None)
+        with (
+            closing(LogReader(record.log_folder(changed))) as old,
+            closing(LogWriter(record.log_folder(settings), rank=0)) as log,
+        ):
+            usable = (problem for problem in record.problems(settings) if not problem.skipped)
+            histories = ((problem, old.history(problem.id)) for problem in tqdm(usable, "Regrading", unit=" problems"))
+            try:
+                for problem, history in _graded(histories, rewards, settings.is_plain, only_failed=False):
+                    for rollout in history.rollouts.values():
+                        log.add_rollout(problem.id, rollout, history.seconds / len(history.rollouts))
+                    if history.failure:
+                        log.add_failure(problem.id, history.failure)
+                    # With other verdicts a strategy may want more, but only a built-in one is at hand to ask.
+                    asked = strategy.ask(history.grow_tree(problem)) if strategy else None
+                    if not asked and (strategy or settings.plan in history.finished_under):
+                        log.mark_finished(problem.id, settings.plan)
+            except RunError as error:
+                raise RunError(f"{error} Nothing changed.") from error.__cause__
     return settings
+
+
+def regrade_failures(record: Record, settings: Settings, rewards: Rewards, earlier: LogReader) -> None:
+    """Before a run goes on, try again the rollouts on which a reward had failed."""
+    if ungraded := earlier.problems_with(Verdict.UNGRADED):
+        problems = (problem for problem in record.problems(settings) if problem.id in ungraded and not problem.skipped)
+        histories = ((problem, earlier.history(problem.id)) for problem in problems)
+        with closing(LogWriter(record.log_folder(settings), rank=0)) as log:
+            for problem, history in _graded(histories, rewards, settings.is_plain, only_failed=True):
+                for rollout in history.rollouts.values():
+                    log.add_rollout(problem.id, rollout, seconds=0.0)
+
+
+def _graded(
+    histories: Iterable[tuple[Problem, History]], rewards: Rewards, plain: bool, only_failed: bool
+) -> Iterator[tuple[Problem, History]]:
+    """Each history with new verdicts or, if `only_failed`, with just the rollouts that are now free of failures."""
+    pending: deque[tuple[Problem, History, list[Grading]]] = deque()
+
+    def finish(problem: Problem, history: History, gradings: list[Grading]) -> tuple[Problem, History]:
+        for grading in gradings:
+            rewards.finish(grading)
+            rewards.require_working(tolerated=1 if only_failed else TOLERATED)
+        if only_failed:
+            mended = (each.rollout for each in gradings if not rewards.failed_on(each.rollout))
+            history = History({rollout.number: rollout for rollout in mended})
+        return problem, history
+
+    with rewards:
+        in_flight = 0
+        for problem, history in histories:
+            tree, start = history.grow_tree(problem), partial(rewards.start, problem, plain=plain)
+            wanted = rewards.failed_on if only_failed else lambda rollout: rollout.verdict is not Verdict.TRUNCATED
+            gradings = [start(tree.start_of(rollout), rollout) for rollout in filter(wanted, tree.rollouts.values())]
+            pending.append((problem, history, gradings))
+            in_flight += 1 + len(gradings)
+            while in_flight > IN_FLIGHT:
+                in_flight -= 1 + len(pending[0][2])
+                yield finish(*pending.popleft())
+        while pending:
+            yield finish(*pending.popleft())
+        if not only_failed:
+            rewards.require_working(at_end=True, tolerated=TOLERATED)

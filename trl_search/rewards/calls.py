@@ -1,102 +1,116 @@
-"""Run any TRL reward function on single rollouts, many at a time."""
+"""Call users' functions side by side, so that one that hangs or exits costs only its own result."""
 
-import importlib
-import inspect
-import logging
-import os
-import sys
+import asyncio
+import ctypes
+import signal
+import threading
+import time
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from functools import partial
+from queue import SimpleQueue
 from typing import Any
 
 from trl_search.background import BackgroundLoop
-from trl_search.errors import InputError, RunError
 
-logger = logging.getLogger(__name__)
-
-RewardFunc = Callable[..., Any]
+CHECK_INTERVAL = 0.1
 
 
-def import_function(path: str) -> Any:
-    """The object at `package.module.name`. As in TRL, the working directory is searched too."""
-    module, _, name = path.replace(":", ".").rpartition(".")
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
-    try:
-        return getattr(importlib.import_module(module), name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"Cannot import {path!r}, which should look like `module.function`: {error}.") from error
+class Calls:
+    """Each call gives a future. It raises `TimeoutError` once the call has run for longer than its time limit."""
 
+    def __init__(self, workers: int):
+        self._max_workers, self._workers = workers, 0
+        self._idle = threading.Semaphore(0)
+        self._waiting: SimpleQueue[tuple[Callable[[], Any], float, Future[Any]] | None] = SimpleQueue()
+        self._running: dict[Future[Any], tuple[float, float, Callable[[], object]]] = {}
+        """The deadline and the time limit of each call, and what interrupts it."""
+        self._loop: BackgroundLoop | None = None
+        self._closed = threading.Event()
+        threading.Thread(target=self._watch, daemon=True).start()
 
-def function_name(function: Any) -> str:
-    """How a run's settings name a reward function or a step splitter."""
-    function = getattr(function, "func", function)
-    module = function.__module__.replace("trl_search.answers.reward", "trl_search")
-    return f"{module}.{getattr(function, '__name__', type(function).__name__)}"
-
-
-class _OnThisThread(Future[Any]):
-    """The result of a call that did not go to the pool."""
-
-
-class Grader:
-    """Plain functions run on a pool of threads, and coroutines on one event loop."""
-
-    def __init__(self, reward_func: RewardFunc, workers: int):
-        self._function = reward_func
-        is_async = inspect.iscoroutinefunction(reward_func) or inspect.iscoroutinefunction(type(reward_func).__call__)
-        self._loop = BackgroundLoop() if is_async else None
-        self._threads: ThreadPoolExecutor | None = ThreadPoolExecutor(workers)
-        self.error: Exception | None = None
-        """The last that the function raised."""
-
-    def submit(self, row: dict[str, Any]) -> Future[Any]:
-        """Call the function on a batch of one. Read the future with `reward`."""
-        batch: dict[str, Any] = {name: [value] for name, value in row.items()}
-        batch |= {"trainer_state": None, "log_extra": _ignore, "log_metric": _ignore}
-        if self._loop:
-            return self._loop.submit(self._await(batch))
-        if self._threads:
-            return self._threads.submit(self._function, **batch)
-        future: Future[Any] = _OnThisThread()
-        try:
-            future.set_result(self._function(**batch))
-        except Exception as error:
-            future.set_exception(error)
+    def on_a_thread(self, function: Callable[[], Any], time_limit: float) -> Future[Any]:
+        future: Future[Any] = Future()
+        self._waiting.put((function, time_limit, future))
+        if self._workers < self._max_workers and not self._idle.acquire(blocking=False):
+            self._workers += 1
+            self._start_worker()
         return future
 
-    def reward(self, future: Future[Any], row: dict[str, Any]) -> float | None:
-        """`None` if the function gave no number or raised. Only an error meant for the user ends the run."""
-        try:
-            (reward,) = future.result()
-            return None if reward is None or reward != reward else float(reward)
-        except (InputError, RunError):
-            raise
-        except Exception as error:
-            # Rewards built on Math-Verify use signals, which only the main thread may set.
-            if (
-                isinstance(error, ValueError)
-                and "signal" in str(error)
-                and not self._loop
-                and not isinstance(future, _OnThisThread)
-            ):
-                self._threads = None
-                return self.reward(self.submit(row), row)
-            if self.error is None:
-                logger.warning("The reward function raised, so the rollout is ungraded.", exc_info=error)
-            self.error = error
-            return None
+    def on_the_event_loop(self, function: Callable[[], Any], time_limit: float) -> Future[Any]:
+        async def call() -> None:
+            try:
+                _settle(future.set_result, await function())
+            except (Exception, SystemExit, asyncio.CancelledError) as error:
+                _settle(future.set_exception, error)
+            finally:
+                self._running.pop(future, None)
+
+        future: Future[Any] = Future()
+        self._loop = self._loop or BackgroundLoop()
+        self._running[future] = time.monotonic() + time_limit, time_limit, lambda: task.cancel()
+        task = self._loop.submit(call())
+        return future
+
+    def on_the_main_thread(self, function: Callable[[], Any], time_limit: float) -> Future[Any]:
+        """For a function that sets an alarm signal, and so is interrupted with another. Call it from that thread."""
+
+        def interrupt(*_: Any) -> None:
+            if future in self._running:
+                raise SystemExit
+
+        future: Future[Any] = Future()
+        signal.signal(signal.SIGVTALRM, interrupt)
+        self._run(function, time_limit, future, partial(signal.pthread_kill, threading.get_ident(), signal.SIGVTALRM))
+        return future
 
     def close(self) -> None:
+        self._closed.set()
+        for _ in range(self._workers):
+            self._waiting.put(None)
         if self._loop:
             self._loop.close()
-        if self._threads:
-            self._threads.shutdown(wait=False, cancel_futures=True)
-        self._loop = self._threads = None
 
-    async def _await(self, batch: dict[str, Any]) -> Any:
-        return await self._function(**batch)
+    def _start_worker(self) -> None:
+        # Not a `ThreadPoolExecutor`: the interpreter waits for its threads at exit, also for one that hangs.
+        threading.Thread(target=self._work, daemon=True).start()
+
+    def _work(self) -> None:
+        thread, replaced = threading.get_ident(), threading.Event()
+
+        def replace() -> None:
+            """The exception ends a loop in Python. A thread that waits in a system call is left to wait."""
+            replaced.set()
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(SystemExit))
+            self._start_worker()
+
+        while not replaced.is_set() and (call := self._waiting.get()) and not self._closed.is_set():
+            self._run(*call, replace)
+            del call  # Or its arguments, images among them, would live until the next.
+            self._idle.release()
+
+    def _run(self, function: Callable[[], Any], limit: float, future: Future[Any], stop: Callable[[], object]) -> None:
+        self._running[future] = time.monotonic() + limit, limit, stop
+        try:
+            _settle(future.set_result, function())
+        except (Exception, SystemExit) as error:
+            _settle(future.set_exception, error)
+        finally:
+            self._running.pop(future, None)
+
+    def _watch(self) -> None:
+        while not self._closed.wait(CHECK_INTERVAL):
+            for future, (deadline, limit, stop) in self._running.copy().items():
+                if time.monotonic() > deadline and not future.done():
+                    overdue = TimeoutError(f"it ran for more than the `reward_timeout` of {limit:g} s")
+                    if _settle(future.set_exception, overdue):
+                        stop()
 
 
-def _ignore(*args: Any, **kwargs: Any) -> None:
-    """Stands in for the logging callbacks that TRL's trainers hand to reward functions."""
+def _settle(set_outcome: Callable[[Any], None], outcome: Any) -> bool:
+    """Whether this came first. A call may end just as its time does."""
+    with suppress(InvalidStateError):
+        set_outcome(outcome)
+        return True
+    return False

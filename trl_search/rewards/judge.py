@@ -6,17 +6,16 @@ import zlib
 from collections.abc import Sequence
 from typing import Any
 
-from trl_search.answers.extract import visible_text
 from trl_search.answers.reference import reference_text
 from trl_search.answers.reward import references
-from trl_search.engines.base import Completion, Engine, Request, Sampling
-from trl_search.engines.config import EngineConfig
+from trl_search.answers.thinking import visible_text
+from trl_search.engines.base import Completion, Request, Sampling
+from trl_search.engines.config import EngineConfig, as_engine_config
 from trl_search.engines.factory import make_engine
 from trl_search.engines.model import ModelSource
-from trl_search.errors import BadProblem, InputError
-from trl_search.problems.config import ProblemConfig
-from trl_search.problems.messages import last_text
-from trl_search.sampling.prompts import Prompter
+from trl_search.engines.requests import RequestBuilder
+from trl_search.errors import InputError
+from trl_search.messages import last_text
 
 JUDGE_PROMPT = """\
 Compare a student's final answer with the reference answer. Judge the meaning, not the wording or the reasoning. \
@@ -47,7 +46,7 @@ class JudgeReward:
     Args:
         model (`str` or `PreTrainedModel`):
             The judge. It is loaded on first use, and runs until `close`.
-        engine ([`EngineConfig`], *optional*):
+        engine ([`EngineConfig`] or `dict`, *optional*):
             Where the judge runs: any engine, a hosted chat-only API included.
         votes (`int`, *optional*, defaults to `3`):
             Verdicts sampled for each solution.
@@ -60,7 +59,7 @@ class JudgeReward:
     def __init__(
         self,
         model: Any,
-        engine: EngineConfig | None = None,
+        engine: EngineConfig | dict[str, Any] | None = None,
         *,
         votes: int = 3,
         prompt: str = JUDGE_PROMPT,
@@ -70,18 +69,13 @@ class JudgeReward:
     ):
         if votes < 1:
             raise InputError(f"A judge needs at least one vote, not {votes}.")
-        self.votes, self.prompt, self.max_completion_length = votes, prompt, max_completion_length
-        self._source = ModelSource(model, engine or EngineConfig(), processing_class)
-        self._prompter = Prompter(ProblemConfig(), self._source.processor)
-        self._sampling = Sampling(
-            temperature,
-            stop_ids=self._source.stop_ids,
-            stop_strings=self._prompter.stop_strings,
-            banned_ids=self._source.banned_ids,
-        )
-        self._engine: Engine = make_engine(self._source)
+        self.votes, self.prompt = votes, prompt
+        self.temperature, self.max_completion_length = temperature, max_completion_length
+        source = ModelSource(model, as_engine_config(engine), processing_class)
+        self._engine = make_engine(source)
+        self._requests = RequestBuilder(source, self._engine, Sampling(temperature))
         self._started = False
-        self.__name__ = f"judge_{self._source.public_name}_{votes}_votes_{zlib.crc32(prompt.encode()):08x}"
+        self.__name__ = f"judge_{source.public_name}_{votes}_votes_{zlib.crc32(prompt.encode()):08x}"
 
     async def __call__(self, prompts: Sequence[Any], completions: Sequence[Any], **columns: Any) -> list[float | None]:
         if not self._started:
@@ -118,13 +112,9 @@ class JudgeReward:
         return await asyncio.wrap_future(future)
 
     async def _vote(self, text: str, number: int) -> bool | None:
-        prompt = self._prompter.encode([{"role": "user", "content": text}])
-        context = self._engine.context_length or self._source.context_length or float("inf")
-        room = int(min(self.max_completion_length, context - len(prompt.ids)))
-        if room < 1:
-            raise BadProblem(f"the judge's prompt of {len(prompt.ids)} tokens does not fit its context")
-        request = Request(prompt.ids, room, zlib.crc32(f"{number}{text}".encode()), self._sampling, prompt.messages)
-        completion = await self._sample(request)
-        reply = completion.text if completion.text is not None else self._source.tokenizer.decode(completion.ids)
+        prompt = self._requests.prompt([{"role": "user", "content": self._requests.without_control_tokens(text)}])
+        seed = zlib.crc32(f"{number}{text}".encode(errors="replace")) >> 1
+        completion = await self._sample(self._requests.request(prompt, [], self.max_completion_length, seed))
+        reply = self._requests.text(completion)
         verdicts = _VERDICT.findall(visible_text(prompt.opening + reply) or "")
         return "".join(verdicts[-1]).lower() == "yes" if verdicts and not completion.truncated else None

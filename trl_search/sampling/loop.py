@@ -1,20 +1,20 @@
 """The one loop: ask a strategy, sample, grade, tell it. Building, filtering, evaluating and AdaSTaR all run on it."""
 
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator
 from concurrent.futures import Future
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
 from queue import SimpleQueue
-from typing import Any
 
-from trl_search.engines.base import Engine
+from trl_search.engines.base import Completion
+from trl_search.engines.requests import Prompt
 from trl_search.errors import BadProblem
 from trl_search.problems.problem import Problem
-from trl_search.rewards.calls import Grader
+from trl_search.rewards.rewards import Grading, Rewards
 from trl_search.sampling.budget import Budget
-from trl_search.sampling.policy import Attempt, Sampler, record_reward, reward_row
-from trl_search.sampling.prompts import Prompt
+from trl_search.sampling.policy import Attempt, Policy
 from trl_search.search.strategy import Strategy
 from trl_search.search.tree import Node, Rollout, Tree, Verdict
 
@@ -49,50 +49,50 @@ class Journal:
         """A rollout has been sampled and graded."""
 
 
-class SearchLoop:
-    """Many problems are in flight, and each asks again as soon as its own rollouts are back."""
+def run_searches(
+    problems: Iterable[Problem],
+    strategy: Strategy,
+    policy: Policy,
+    rewards: Rewards,
+    journal: Journal | None = None,
+    budget: Budget | None = None,
+    may_start: Callable[[Collection[Search]], bool] = lambda open_searches: True,
+) -> Generator[Search, None, None]:
+    """Yield searches as they end. Problems start in order, while `may_start` agrees; started ones finish.
 
-    def __init__(
-        self,
-        engine: Engine,
-        sampler: Sampler,
-        grader: Grader,
-        strategy: Strategy,
-        journal: Journal | None = None,
-        budget: Budget | None = None,
-    ):
-        self.engine, self.sampler, self.grader, self.strategy = engine, sampler, grader, strategy
-        self.journal, self.budget = journal or Journal(), budget or Budget()
+    Many problems are in flight, and each asks again as soon as its own rollouts are back.
+    """
+    with rewards, closing(policy.engine):
+        yield from _Loop(strategy, policy, rewards, journal or Journal(), budget or Budget()).run(problems, may_start)
+        rewards.require_working(at_end=True)
+
+
+class _Loop:
+    def __init__(self, strategy: Strategy, policy: Policy, rewards: Rewards, journal: Journal, budget: Budget):
+        self.strategy, self.policy, self.engine, self.rewards = strategy, policy, policy.engine, rewards
+        self.journal, self.budget = journal, budget
         self.open: dict[Search, None] = {}
         self._held: deque[tuple[Search, Attempt]] = deque()
         self._done: deque[Search] = deque()
         self._events: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._sampling = self._grading = 0
         self._started = False
-        sampler.fit(engine)
 
-    def run(
-        self, problems: Iterable[Problem], may_start: Callable[[], bool] = lambda: True
-    ) -> Generator[Search, None, None]:
-        """Yield searches as they end. Problems start in order, while `may_start` agrees; started ones finish."""
+    def run(self, problems: Iterable[Problem], may_start: Callable[[Collection[Search]], bool]) -> Iterator[Search]:
         waiting = iter(problems)
-        try:
-            while True:
-                while self._done:
-                    yield self._done.popleft()
-                if self._has_room() and may_start() and (problem := next(waiting, None)):
-                    search = Search(problem, problem.new_tree(), self.journal.stored(problem))
-                    self.open[search] = None
-                    self._advance(search)
-                elif self._sampling or self._grading:
-                    if not self._events.empty() or not self.engine.work():
-                        self._events.get()()
-                else:
-                    return
-                self._submit_held()
-        finally:
-            self._started = False
-            self.engine.close()
+        while True:
+            while self._done:
+                yield self._done.popleft()
+            if self._has_room() and may_start(self.open) and (problem := next(waiting, None)):
+                search = Search(problem, problem.new_tree(), self.journal.stored(problem))
+                self.open[search] = None
+                self._advance(search)
+            elif self._sampling or self._grading:
+                if not self._events.empty() or not self.engine.work():
+                    self._events.get()()
+            else:
+                return
+            self._submit_held()
 
     def _has_room(self) -> bool:
         depth = QUEUE_DEPTH * self.engine.batch_size
@@ -123,11 +123,11 @@ class SearchLoop:
                 return
             start = search.tree.start_of(stored)
         steering = self.strategy.steer(search.tree, start, number)
-        if stored and stored.length_limit >= self.sampler.length_limit(steering):
+        if stored and stored.length_limit >= self.policy.length_limit(steering):
             return
         try:
-            search.prompt = search.prompt or self.sampler.prompter.prompt(search.problem)
-            attempt = self.sampler.attempt(search.problem, search.prompt, number, start, steering, stored)
+            search.prompt = search.prompt or self.policy.prompt(search.problem)
+            attempt = self.policy.attempt(search.problem, search.prompt, number, start, steering, stored)
             self._held.append((search, attempt))
             search.awaited += 1
         except BadProblem as reason:
@@ -144,11 +144,11 @@ class SearchLoop:
             self._sampling += 1
             self._when_done(self.engine.submit(attempt.request), partial(self._sampled, search, attempt))
 
-    def _when_done(self, future: Future[Any], handle: Callable[[Future[Any]], None]) -> None:
+    def _when_done(self, future: Future[Completion], handle: Callable[[Future[Completion]], None]) -> None:
         # A callback that closed over `future` would make a cycle, and keep the images until the collector next ran.
         future.add_done_callback(lambda done: self._events.put(partial(handle, done)))
 
-    def _sampled(self, search: Search, attempt: Attempt, future: Future[Any]) -> None:
+    def _sampled(self, search: Search, attempt: Attempt, future: Future[Completion]) -> None:
         self._sampling -= 1
         try:
             completion = future.result()
@@ -158,19 +158,20 @@ class SearchLoop:
             self._arrived(search)
             return
         self.budget.settle(attempt.request.max_tokens, completion.generated_tokens)
-        rollout = self.sampler.rollout(attempt, completion)
+        rollout = self.policy.rollout(attempt, completion)
         if rollout.verdict is Verdict.TRUNCATED:
             self._record(search, rollout, completion.generated_tokens)
         else:
-            row = reward_row(search.problem, attempt.start, rollout, self.sampler.prompter.is_plain)
             self._grading += 1
-            graded = partial(self._graded, search, rollout, completion.generated_tokens, row)
-            self._when_done(self.grader.submit(row), graded)
+            grading = self.rewards.start(search.problem, attempt.start, rollout, self.policy.source.is_plain)
+            graded = partial(self._graded, search, grading, completion.generated_tokens)
+            grading.when_done(partial(self._events.put, graded))
 
-    def _graded(self, search: Search, rollout: Rollout, tokens: int, row: dict[str, Any], future: Future[Any]) -> None:
+    def _graded(self, search: Search, grading: Grading, new_tokens: int) -> None:
         self._grading -= 1
-        record_reward(rollout, self.grader.reward(future, row), self.sampler.config.reward_threshold)
-        self._record(search, rollout, tokens)
+        self.rewards.finish(grading)
+        self._record(search, grading.rollout, new_tokens)
+        self.rewards.require_working()
 
     def _record(self, search: Search, rollout: Rollout, new_tokens: int) -> None:
         search.batch[rollout.number] = rollout

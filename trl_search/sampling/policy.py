@@ -1,17 +1,16 @@
-"""The translation between a tree's rollouts and an engine's requests."""
+"""The model that a search samples from: it turns a node into a request, and the completion into a rollout."""
 
 import hashlib
 from dataclasses import dataclass
-from typing import Any
+from typing import cast
 
-from trl_search.builder.config import RolloutConfig
 from trl_search.engines.base import Completion, Engine, Request, Sampling
-from trl_search.engines.detokenizer import Detokenizer, cut_at_stop
 from trl_search.engines.model import ModelSource
-from trl_search.errors import BadProblem
-from trl_search.problems.messages import plain_text
+from trl_search.engines.requests import Prompt, RequestBuilder
+from trl_search.errors import InputError
 from trl_search.problems.problem import Problem
-from trl_search.sampling.prompts import Prompt, Prompter
+from trl_search.sampling.config import RolloutConfig
+from trl_search.sampling.prompts import read_examples, with_examples, with_hint
 from trl_search.search.steps import StepSplitter, cut_steps, split_steps
 from trl_search.search.strategy import Steering
 from trl_search.search.tree import Node, Rollout, Step, Verdict
@@ -35,20 +34,22 @@ def rollout_seed(*parts: object) -> int:
     return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=4).digest()) >> 1
 
 
-class Sampler:
-    def __init__(self, source: ModelSource, config: RolloutConfig, splitter: StepSplitter = split_steps):
-        self.config, self.splitter = config, splitter
-        self.prompter = Prompter(config, source.processor)
-        self.context_length = source.context_length
-        self.detokenizer = None if source.tokenizer is None else Detokenizer(source.tokenizer)
-        stop_strings = tuple(self.prompter.stop_strings if config.stop_strings is None else config.stop_strings)
-        self.sampling = Sampling(
-            config.temperature, config.top_p, config.top_k, source.stop_ids, stop_strings, source.banned_ids
+class Policy:
+    def __init__(
+        self, source: ModelSource, engine: Engine, config: RolloutConfig, splitter: StepSplitter = split_steps
+    ):
+        self.source, self.engine, self.config, self.splitter = source, engine, config, splitter
+        sampling = Sampling(
+            config.temperature, config.top_p, config.top_k, extra=cast(dict, config.generation_kwargs or {})
         )
+        self.requests = RequestBuilder(source, engine, sampling, config.stop_strings, config.chat_template_kwargs)
+        self.examples = read_examples(config)
 
-    def fit(self, engine: Engine) -> None:
-        self.context_length = min(filter(None, (self.context_length, engine.context_length)), default=None)
-        self.prompter.keeps_tensors = engine.takes_tensors
+    def prompt(self, problem: Problem) -> Prompt:
+        """The problem alone. Raises `BadProblem` if the model cannot be shown it."""
+        if problem.images and self.source.template and not self.source.template.takes_parts:
+            raise InputError(f"Row {problem.row} has an image, and the model is not a vision-language model.")
+        return self.requests.prompt(problem.messages, problem.images, problem.tools)
 
     def length_limit(self, steering: Steering) -> int:
         return min(self.config.max_completion_length, steering.length_limit or self.config.max_completion_length)
@@ -58,66 +59,45 @@ class Sampler:
     ) -> Attempt:
         """Raises `BadProblem` if the context has no room for another token."""
         seed = rollout_seed(self.config.seed, problem.id, number)
-        prompt = self.prompter.vary(problem, prompt, seed, steering.hint)
+        if steering.hint or self.examples:
+            messages = with_hint(problem) if steering.hint else problem.messages
+            messages = with_examples(messages, problem, self.examples, self.config.num_few_shot, seed)
+            prompt = self.requests.prompt(messages, problem.images, problem.tools)
         prefix = start.ids()
         if cut_short:
             prefix += [token for step in cut_short.steps for token in step.ids]
             seed = rollout_seed(seed, len(prefix))
-        longest, limit = self.config.max_completion_length, self.length_limit(steering)
-        if self.context_length is not None:
-            longest = min(longest, self.context_length - len(prompt.ids))
-        if min(longest, limit) <= len(prefix):
-            length = len(prompt.ids) + len(prefix)
-            raise BadProblem(f"its prompt of {length} tokens fills the model's context of {self.context_length}")
-        ids, max_tokens = prompt.ids + prefix, min(longest, limit) - len(prefix)
-        request = Request(ids, max_tokens, seed, self.sampling, prompt.messages, prompt.images)
+        limit = self.length_limit(steering)
+        request = self.requests.request(prompt, prefix, limit, seed)
         return Attempt(number, start, request, limit, prompt.opening, cut_short)
 
     def rollout(self, attempt: Attempt, completion: Completion) -> Rollout:
-        """Cut what was sampled into steps. Unless it is truncated, it is still to be graded."""
-        start, earlier, kept, truncated = attempt.start, attempt.cut_short, [], completion.truncated
-        if self.detokenizer is None:
-            steps = [Step(text, ()) for text in self.splitter(completion.text or "")] or [Step("", ())]
+        """Unless it is truncated, it is still to be graded."""
+        earlier = attempt.cut_short
+        if self.source.template is None:
+            steps, ending = [Step(text, ()) for text in self.splitter(completion.text or "") or [""]], None
         else:
-            ids = list(completion.ids)
-            if ids and ids[-1] in self.sampling.stop_ids:
-                ids.pop()
-            if earlier:  # Others may have forked from its steps, so only the last is cut anew.
-                kept, ids = earlier.steps[:-1], [*earlier.steps[-1].ids, *ids]
-            pieces = self.detokenizer.pieces(ids)
-            if self.sampling.stop_strings:
-                pieces = cut_at_stop(pieces, self.sampling.stop_strings)
-            if pieces and start.depth == 0 and not kept:
-                pieces[0] = attempt.opening + pieces[0]
-            prefix = start.text() + "".join(step.text for step in kept)
-            steps = kept + cut_steps(prefix, pieces, ids, self.splitter)
+            ids, ending = self.requests.split_ending(completion)
+            steps = self._steps(attempt, ids)
         return Rollout(
             attempt.number,
-            start.origin,
-            start.depth,
+            attempt.start.origin,
+            attempt.start.depth,
             steps,
-            Verdict.TRUNCATED if truncated else Verdict.UNGRADED,
+            Verdict.TRUNCATED if completion.truncated else Verdict.UNGRADED,
             generated_tokens=completion.generated_tokens + (earlier.generated_tokens if earlier else 0),
             prompt_tokens=completion.prompt_tokens + (earlier.prompt_tokens if earlier else 0),
             length_limit=attempt.length_limit,
+            ending=ending,
         )
 
-
-def reward_row(problem: Problem, start: Node, rollout: Rollout, plain: bool) -> dict[str, Any]:
-    """What a reward function is told of one rollout, under the names that `GRPOTrainer` uses."""
-    text = start.text() + "".join([step.text for step in rollout.steps])
-    row = {name: value for name, value in problem.columns.items() if name not in ("prompt", "completion")}
-    if problem.answer is not None:
-        row["answer"] = problem.answer
-    if problem.choices:
-        row.setdefault("choices", problem.choices)
-    return row | {
-        "prompts": plain_text(problem.messages) if plain else problem.messages,
-        "completions": text if plain else [{"role": "assistant", "content": text}],
-        "completion_ids": start.ids() + [token for step in rollout.steps for token in step.ids],
-    }
-
-
-def record_reward(rollout: Rollout, reward: float | None, threshold: float) -> None:
-    rollout.reward = reward
-    rollout.verdict = Verdict.UNGRADED if reward is None else Verdict.RIGHT if reward >= threshold else Verdict.WRONG
+    def _steps(self, attempt: Attempt, ids: list[int]) -> list[Step]:
+        kept: list[Step] = []
+        if attempt.cut_short:  # Others may have forked from its steps, so only the last is cut anew.
+            *kept, last = attempt.cut_short.steps
+            ids = [*last.ids, *ids]
+        pieces = self.requests.pieces(ids)
+        if pieces and attempt.start.depth == 0 and not kept:
+            pieces[0] = attempt.opening + pieces[0]
+        prefix = attempt.start.text() + "".join(step.text for step in kept)
+        return kept + cut_steps(prefix, pieces, ids, self.splitter)

@@ -1,6 +1,7 @@
 """Rejection sampling that gives up a rollout once it is much longer than the problem's others."""
 
 from dataclasses import dataclass
+from itertools import islice
 from statistics import median
 
 from trl_search.search.pairs import has_enough
@@ -13,10 +14,14 @@ FIRST_TURN_TOKENS = 2048
 """Nothing is known of a problem in its first turn, so no rollout is given up. Together they may take this many."""
 SLACK = 2
 """A rollout is given up at this many times the length that it should need."""
+RECENT = 64
+"""The rollouts by which that length is judged."""
 
 
 @dataclass(frozen=True)
 class Adaptive(Strategy):
+    limits = ("max_rollouts", "enough", "length_limit")
+
     max_rollouts: int = 33
     enough: tuple[int, int] | None = None
     """The numbers of solutions and pairs at which a tree stops early."""
@@ -37,6 +42,7 @@ class Adaptive(Strategy):
         only_pairs_missing = self.enough and len(tree.solutions) >= self.enough[0]
         if not tree.rollouts or only_pairs_missing:  # A pair needs a wrong solution that runs to its end.
             return Steering()
+        recent = islice(reversed(tree.rollouts), RECENT)
         # A chat-only API gives no tokens, only their number.
-        lengths = [leaf.length or tree.rollouts[number].generated_tokens for number, leaf in tree.leaves.items()]
+        lengths = [tree.leaves[number].length or tree.rollouts[number].generated_tokens for number in recent]
         return Steering(length_limit=round(SLACK * (median(lengths) if tree.solutions else max(lengths))))

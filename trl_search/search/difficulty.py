@@ -2,9 +2,11 @@
 
 import math
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
 
+from trl_search.options import option, require_choice, require_range
 from trl_search.search.strategy import Strategy
 from trl_search.search.tree import Node, Tree, Verdict
 
@@ -17,13 +19,11 @@ KNOWS = 2 / 3
 """The rival of the guesser: it knows the answer this often, and guesses otherwise."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Difficulty:
-    iterations: int
+    iterations: int = 0
     """Those that failed, before the problem was solved or the search ended."""
     solved: bool = False
-    next_start: Node | None = None
-    """Where the next rollout starts, unless the search is over."""
 
 
 @dataclass
@@ -36,19 +36,63 @@ class _Slot:
     children: list["_Slot"] = field(default_factory=list)
 
 
-def _graded(tree: Tree) -> Iterator[tuple[Node, bool] | None]:
-    """The leaf of each graded rollout and whether it is right. Then `None` if more are worth drawing."""
-    balance = 0
-    for number in range(len(tree.rollouts)):
-        if number not in tree.rollouts:
-            break
-        verdict = tree.rollouts[number].verdict
-        if verdict in (Verdict.RIGHT, Verdict.WRONG):
-            balance -= 1
-            yield tree.leaves[number], verdict is Verdict.RIGHT
-        elif (balance := balance + 1) >= PATIENCE:
+class _Search(Difficulty):
+    """The paper's search on one problem. It is told each graded rollout in turn."""
+
+    def __init__(self, tree: Tree, strategy: "MCTSDifficulty"):
+        super().__init__()
+        self.told = self.graded = 0
+        self._root, self._strategy, self._rng = _Slot(0, tree.root), strategy, random.Random(tree.problem_id)
+        self._path = [self._root]
+
+    @property
+    def is_over(self) -> bool:
+        return self.solved or self.iterations == self._strategy.max_rollouts or _gives_up(self.told, self.graded)
+
+    @property
+    def next_start(self) -> Node:
+        return next(slot.node for slot in reversed(self._path) if slot.node)
+
+    def tell(self, leaf: Node, right: bool) -> None:
+        if right:
+            self.solved = True
             return
-    yield None
+        slot, steps = self._path[-1], [self._root.node, *leaf.path()]
+        slot.node = node = steps[min(slot.depth, len(steps) - 1)]
+        if node and not node.finished:
+            slot.children = [_Slot(slot.depth + 1) for _ in range(BRANCHING)]
+            self._path.append(slot.children[self._strategy.pick(self._rng)])
+            self._path[-1].node = steps[slot.depth + 1]
+        self._fail()
+        # A finished step is known to be wrong, so coming back to it samples nothing.
+        while not self.is_over and self._path[-1].node and self._path[-1].node.finished:
+            self._fail()
+
+    def _fail(self) -> None:
+        """Count the iteration, and walk to the least-visited node for the next."""
+        self.iterations += 1
+        for slot in self._path:
+            slot.visits += 1
+        self._path = [self._root]
+        while self._path[-1].children:
+            self._path.append(min(self._path[-1].children, key=lambda child: child.visits))
+
+
+class _SearchAgainstChance(_Search):
+    """Where guesses often hit, a problem is solved only when its independent tries rule out guessing."""
+
+    def __init__(self, tree: Tree, strategy: "MCTSDifficulty"):
+        super().__init__(tree, strategy)
+        self._odds, self._chance = 1.0, tree.chance
+
+    def tell(self, leaf: Node, right: bool) -> None:
+        self._odds *= (KNOWS + (1 - KNOWS) * self._chance) / self._chance if right else 1 - KNOWS
+        self.iterations += not right
+        self.solved = self._odds >= ODDS
+
+
+def _gives_up(rollouts: int, graded: int) -> bool:
+    return (rollouts - graded) - graded >= PATIENCE
 
 
 @dataclass(frozen=True)
@@ -57,57 +101,33 @@ class MCTSDifficulty(Strategy):
     """The search ends after this many failed iterations."""
     against_chance: bool = True
     pick: Callable[[random.Random], int] = lambda rng: rng.randrange(BRANCHING)
+    _searches: WeakKeyDictionary[Tree, _Search] = field(default_factory=WeakKeyDictionary, repr=False, compare=False)
+    """Each follows from its tree alone, and is kept only to save replaying it."""
 
     def ask(self, tree: Tree) -> list[Node]:
-        start = self.difficulty(tree).next_start
-        return [start] if start else []
+        search = self.difficulty(tree)
+        return [] if search.is_over else [search.next_start]
 
     def continues_prefixes(self) -> bool:
         return True
 
-    def difficulty(self, tree: Tree) -> Difficulty:
-        """Replays the search on the rollouts so far."""
-        return self._beat_chance(tree) if self.against_chance and tree.chance else self._search(tree)
-
-    def _search(self, tree: Tree) -> Difficulty:
-        root, rollouts, rng = _Slot(0, tree.root), _graded(tree), random.Random(tree.problem_id)
-        for iteration in range(self.max_rollouts):
-            path = [root]
-            while path[-1].children:
-                path.append(min(path[-1].children, key=lambda child: child.visits))
-            slot = path[-1]
-            if slot.node is None or not slot.node.finished:  # A finished step is known to be wrong.
-                if not (rollout := next(rollouts, ())):
-                    return Difficulty(iteration, next_start=None if rollout == () else slot.node or path[-2].node)
-                if rollout[1]:
-                    return Difficulty(iteration, solved=True)
-                steps = [tree.root, *rollout[0].path()]
-                slot.node = steps[min(slot.depth, len(steps) - 1)]
-                if not slot.node.finished:
-                    slot.children = [_Slot(slot.depth + 1) for _ in range(BRANCHING)]
-                    path.append(slot.children[self.pick(rng)])
-                    path[-1].node = steps[slot.depth + 1]
-            for visited in path:
-                visited.visits += 1
-        return Difficulty(self.max_rollouts)
-
-    def _beat_chance(self, tree: Tree) -> Difficulty:
-        """Where guesses often hit, a problem is solved only when its independent tries rule out guessing."""
-        hit, miss = (KNOWS + (1 - KNOWS) * tree.chance) / tree.chance, 1 - KNOWS
-        odds, failures = 1.0, 0
-        for rollout in _graded(tree):
-            if rollout is None:
-                return Difficulty(failures, next_start=tree.root)
-            odds *= hit if rollout[1] else miss
-            failures += not rollout[1]
-            if odds >= ODDS or failures == self.max_rollouts:
-                return Difficulty(failures, solved=odds >= ODDS)
-        return Difficulty(failures)
+    def difficulty(self, tree: Tree) -> _Search:
+        if (search := self._searches.get(tree)) is None:
+            kind = _SearchAgainstChance if self.against_chance and tree.chance else _Search
+            search = self._searches[tree] = kind(tree, self)
+        while not search.is_over and (rollout := tree.rollouts.get(search.told)):
+            search.told += 1
+            if rollout.verdict in (Verdict.RIGHT, Verdict.WRONG):
+                search.graded += 1
+                search.tell(tree.leaves[rollout.number], rollout.verdict is Verdict.RIGHT)
+        return search
 
 
 @dataclass(frozen=True)
 class PassRate(Strategy):
     """Keeps problems whose share of right rollouts, in `max_rollouts`, is at least `low` and below `high`."""
+
+    limits = ("max_rollouts", "low", "high", "stop_early")
 
     max_rollouts: int
     low: float
@@ -116,9 +136,9 @@ class PassRate(Strategy):
     stop_early: bool = True
 
     def ask(self, tree: Tree) -> list[Node]:
-        if None not in _graded(tree):
-            return []
         wins, losses = tree.root.wins, tree.root.losses
+        if _gives_up(len(tree.rollouts), wins + losses):
+            return []
         left = self.max_rollouts - wins - losses
         if self.stop_early and left > 0:
             # The fewest rollouts that could settle it, so that none is drawn in vain.
@@ -145,3 +165,40 @@ class PassRate(Strategy):
             return math.ceil(self.max_rollouts * (chance + rate * (1 - chance)) - 1e-9)
 
         return count(self.low) if self.low else 0, count(self.high) - 1 if self.high < 1 else self.max_rollouts
+
+
+@dataclass(kw_only=True)
+class DifficultyOptions:
+    method: str = option("mcts", "How to measure difficulty.", choices=["mcts", "pass_rate"])
+    threshold: int = option(5, "MCTS: keep a problem if more iterations than this fail before it is solved.")
+    max_iterations: int | None = option(
+        None,
+        "MCTS: go on for this many iterations, for the histogram. By default, only until a problem is decided.",
+    )
+    keep_unsolved: bool = option(True, "Keep the problems that are never solved.")
+    num_samples: int = option(50, "Pass rate: rollouts that the rate is over.")
+    min_pass_rate: float = option(0.0, "Pass rate: keep problems from this rate.")
+    max_pass_rate: float = option(0.2, "Pass rate: keep problems below this rate. 1 has no upper limit.")
+    stop_early: bool = option(True, "Pass rate: stop a problem once the rest of its rollouts cannot matter.")
+    against_chance: bool = option(
+        True, "On yes/no and multiple-choice problems, count only what guessing does not explain."
+    )
+
+    def __post_init__(self) -> None:
+        require_choice(self, "method")
+        require_range(self, "threshold", low=0)
+        require_range(self, "num_samples", low=1)
+        require_range(self, "max_iterations", low=self.threshold + 1)
+        require_range(self, "min_pass_rate", low=0, high=1)
+        require_range(self, "max_pass_rate", low=self.min_pass_rate + 1e-9, high=1)
+
+    @property
+    def iteration_limit(self) -> int:
+        """To leave out the unsolved, a search must go on long enough to tell them from the merely hard."""
+        return self.max_iterations or max(self.threshold + 1, 0 if self.keep_unsolved else 50)
+
+    def measure(self) -> MCTSDifficulty | PassRate:
+        if self.method == "mcts":
+            return MCTSDifficulty(self.iteration_limit, self.against_chance)
+        low = max(self.min_pass_rate, 0 if self.keep_unsolved else 1e-6)
+        return PassRate(self.num_samples, low, self.max_pass_rate, self.against_chance, self.stop_early)

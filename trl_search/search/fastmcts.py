@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from trl_search.options import option, require_range
 from trl_search.search.pairs import has_enough
 from trl_search.search.strategy import Strategy
 from trl_search.search.tree import Node, Tree
@@ -10,16 +11,26 @@ from trl_search.search.tree import Node, Tree
 FIRST_ROLLOUTS, LATER_ROLLOUTS = 3, 2
 
 
-@dataclass(frozen=True)
-class FastMCTS(Strategy):
+@dataclass(kw_only=True)
+class FastMCTSOptions:
+    adaptive_stay: bool = option(True, "FastMCTS: fork at a node whose score is near, but not at, 0 or 1.")
+    dynamic_exploration: bool = option(True, "FastMCTS: scale exploration by the parent's score.")
+    exploration: float = option(1.414, "FastMCTS: the exploration constant.")
+    low_score: float = option(0.2, "FastMCTS: scores up to this are near 0.")
+    high_score: float = option(0.8, "FastMCTS: scores from this are near 1.")
+
+    def __post_init__(self) -> None:
+        require_range(self, "exploration", low=0)
+        require_range(self, "low_score", "high_score", low=0, high=1)
+
+
+@dataclass
+class FastMCTS(FastMCTSOptions, Strategy):
+    limits = ("max_rollouts", "enough")
+
     max_rollouts: int = 33
     enough: tuple[int, int] | None = None
     """The numbers of solutions and pairs at which a tree stops early."""
-    adaptive_stay: bool = True
-    dynamic_exploration: bool = True
-    exploration: float = 1.414
-    low: float = 0.2
-    high: float = 0.8
 
     def ask(self, tree: Tree) -> list[Node]:
         count = min(LATER_ROLLOUTS if tree.rollouts else FIRST_ROLLOUTS, self.max_rollouts - len(tree.rollouts))
@@ -30,17 +41,19 @@ class FastMCTS(Strategy):
 
     def select(self, node: Node) -> Node:
         while True:
-            unfinished = [child for child in node.children.values() if not child.finished]
-            if len(node.children) <= 1 or not unfinished or self.stays_at(node):
+            if len(node.children) <= 1 or self.stays_at(node):
+                return node
+            if not (unfinished := [child for child in node.children.values() if not child.finished]):
                 return node
             # `max` keeps the first of equals, and children are in order of age.
             node = max(unfinished, key=lambda child: (self.priority(child), -child.visits))
-            if node.visits > 1 and node.score <= self.low:
+            if node.visits > 1 and node.score <= self.low_score:
                 return node
 
     def stays_at(self, node: Node) -> bool:
         """Adaptive Stay: where nearly all rollouts fail, or nearly all succeed, going deeper teaches little."""
-        return self.adaptive_stay and node.visits > 1 and (0 < node.score <= self.low or self.high <= node.score < 1)
+        near_an_end = 0 < node.score <= self.low_score or self.high_score <= node.score < 1
+        return self.adaptive_stay and node.visits > 1 and near_an_end
 
     def priority(self, child: Node) -> float:
         """UCT. With Dynamic Exploration, the less often the parent succeeds, the more its best child is trusted."""

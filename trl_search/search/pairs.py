@@ -1,7 +1,8 @@
 """Preference pairs: two siblings, one with a win below it and one with nothing but failures."""
 
-from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import count, islice
 
 from trl_search.search.tree import Node, Tree
 
@@ -10,55 +11,45 @@ from trl_search.search.tree import Node, Tree
 class Pair:
     good: Node
     bad: Node
-    chosen: str
-    """A whole right solution through `good`."""
-    rejected: str
-    """A whole wrong solution through `bad`."""
-    prefix: str
+    chosen: Node
+    """The leaf of a right solution through `good`."""
+    rejected: Node
+    """The leaf of a wrong solution through `bad`."""
+
+    @property
+    def prefix(self) -> str:
+        return self.good.text().removesuffix(self.good.step.text)
 
     @property
     def is_step_pair(self) -> bool:
         """One failure does not show which step was wrong. Nor is a step to blame if the other side takes it too."""
-        shared = self.chosen.startswith(self.bad.text()) or self.rejected.startswith(self.good.text())
+        shared = self.chosen.text().startswith(self.bad.text()) or self.rejected.text().startswith(self.good.text())
         return self.bad.losses > 1 and not shared
-
-
-def candidate_pairs(tree: Tree) -> list[tuple[Node, Node]]:
-    return [
-        (good, bad)
-        for fork in tree.forks
-        if fork.wins
-        for bad in fork.children.values()
-        if bad.losses and not bad.wins
-        for good in fork.children.values()
-        if good.wins
-    ]
 
 
 def has_enough(tree: Tree, caps: tuple[int, int] | None) -> bool:
     """Whether the tree has so many solutions, and so many pairs."""
-    return caps is not None and len(tree.solutions) >= caps[0] and len(candidate_pairs(tree)) >= caps[1]
+    return caps is not None and len(tree.solutions) >= caps[0] and tree.pair_count >= caps[1]
 
 
 def pick_pairs(tree: Tree, limit: int) -> list[Pair]:
     """The best-attested pairs. No rejected node is used twice before all are used once."""
-    candidates = sorted(candidate_pairs(tree), key=lambda pair: (-pair[1].losses, -pair[0].score, -pair[0].wins))
-    uses: Counter[Node] = Counter()
-    turns = []
-    for _, bad in candidates:
-        turns.append(uses[bad])
-        uses[bad] += 1
+    pairs = (Pair(good, bad, _finish(good, "wins"), _finish(bad, "losses")) for good, bad in _siblings(tree))
+    # A judge may give one text both verdicts.
+    return list(islice((pair for pair in pairs if pair.chosen.text().strip() != pair.rejected.text().strip()), limit))
 
-    pairs: list[Pair] = []
-    for index in sorted(range(len(candidates)), key=turns.__getitem__):
-        if len(pairs) == limit:
-            break
-        good, bad = candidates[index]
-        assert good.parent is not None
-        pair = Pair(good, bad, _finish(good, "wins").text(), _finish(bad, "losses").text(), good.parent.text())
-        if pair.chosen.strip() != pair.rejected.strip():  # A judge may give one text both verdicts.
-            pairs.append(pair)
-    return pairs
+
+def _siblings(tree: Tree) -> Iterator[tuple[Node, Node]]:
+    """Each bad node with its best good sibling, then each with its second best, and so on."""
+    rivals: dict[Node, list[Node]] = {}
+    for fork in tree.forks:
+        children = fork.children.values()
+        good = sorted((child for child in children if child.wins), key=lambda child: (-child.score, -child.wins))
+        rivals |= {child: good for child in children if child.losses and not child.wins}
+    for turn in count():
+        if not (pairs := [(good[turn], bad) for bad, good in rivals.items() if turn < len(good)]):
+            return
+        yield from sorted(pairs, key=lambda pair: (-pair[1].losses, -pair[0].score, -pair[0].wins))
 
 
 def _finish(node: Node, outcome: str) -> Node:

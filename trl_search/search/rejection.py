@@ -8,6 +8,8 @@ from trl_search.search.tree import Node, Tree
 
 @dataclass(frozen=True)
 class Rejection(Strategy):
+    limits = ("max_rollouts", "enough_solutions")
+
     max_rollouts: int
     enough_solutions: int | None = None
     """Stop at this many distinct solutions. Without it, all rollouts are drawn."""

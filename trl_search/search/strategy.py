@@ -1,5 +1,6 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import ClassVar
 
 from trl_search.search.tree import Node, Tree
 
@@ -19,6 +20,9 @@ class Strategy(ABC):
 
     max_rollouts: int
     """About the most that it draws for one problem."""
+
+    limits: ClassVar[tuple[str, ...]] = ("max_rollouts",)
+    """The attributes that only say when to stop. A run records them all, and may resume with other values of these."""
 
     @abstractmethod
     def ask(self, tree: Tree) -> list[Node]:

@@ -1,14 +1,11 @@
 """A problem's rollouts, merged where they begin alike."""
 
-import re
-from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-MAX_OVERLAP = 0.6
-"""A solution is distinct if at most this share of its 4-grams occurs in any one solution before it."""
+from trl_search.search.distinct import DistinctSolutions, word_tokens
 
 
 class Verdict(StrEnum):
@@ -35,10 +32,19 @@ class Rollout:
     depth: int
     steps: list[Step]
     verdict: Verdict
-    reward: float | None = None
     generated_tokens: int = 0
     prompt_tokens: int = 0
     length_limit: int = 0
+    ending: str | None = None
+    """The token that ended it, if a token did and the engine told."""
+    scores: dict[str, float | None] = field(default_factory=dict)
+    """By the reward's name. `None` if a reward gave no number; a reward that failed is missing."""
+
+    @property
+    def reward(self) -> float | None:
+        """The sum of its scores, if it was graded."""
+        graded = self.verdict in (Verdict.RIGHT, Verdict.WRONG)
+        return sum(score or 0.0 for score in self.scores.values()) if graded else None
 
 
 @dataclass(slots=True, eq=False)
@@ -56,6 +62,10 @@ class Node:
     losses: int = 0
     """Visits that were graded wrong."""
     children: dict[tuple[str, bool], "Node"] = field(default_factory=dict, repr=False)
+    good_children: int = 0
+    """Those with a win."""
+    bad_children: int = 0
+    """Those with a loss and no win."""
 
     @property
     def score(self) -> float:
@@ -91,7 +101,12 @@ class Tree:
         """Nodes with more than one child."""
         self.solutions: list[Node] = []
         """The leaves of the distinct right rollouts, in the order found."""
-        self._grams: list[array[int]] = []
+        self.pair_count = 0
+        """How many pairs of a good and a bad sibling there are."""
+        self._distinct = DistinctSolutions()
+
+    def ending_of(self, leaf: Node) -> str | None:
+        return None if leaf.origin is None else self.rollouts[leaf.origin].ending
 
     def start_of(self, rollout: Rollout) -> Node:
         return self.root if rollout.parent is None else self.leaves[rollout.parent].path()[rollout.depth - 1]
@@ -111,20 +126,17 @@ class Tree:
 
         right, wrong = rollout.verdict is Verdict.RIGHT, rollout.verdict is Verdict.WRONG
         for visited in (self.root, *node.path()):
+            if visited.parent and not visited.wins and (right or wrong and not visited.losses):
+                self._count_sibling(visited.parent, good=right, was_bad=visited.losses > 0)
             visited.visits += 1
             visited.wins += right
             visited.losses += wrong
-        if right:
-            self._keep_if_distinct(node)
+        if right and self._distinct.add(node.ids() or word_tokens(node.text())):
+            self.solutions.append(node)
 
-    def _keep_if_distinct(self, leaf: Node) -> None:
-        tokens = leaf.ids() or _words(leaf.text())
-        grams = set(map(hash, zip(tokens, tokens[1:], tokens[2:], tokens[3:], strict=False))) or {hash(tuple(tokens))}
-        if all(len(grams.intersection(kept)) <= MAX_OVERLAP * len(grams) for kept in self._grams):
-            self.solutions.append(leaf)
-            self._grams.append(array("q", grams))
-
-
-def _words(text: str) -> Sequence[object]:
-    """Stands in for tokens on a chat-only API."""
-    return re.findall(r"[a-zA-Z]+|\S", text)
+    def _count_sibling(self, parent: Node, good: bool, was_bad: bool) -> None:
+        """A child of `parent` has its first win, or else its first loss."""
+        self.pair_count -= parent.good_children * parent.bad_children
+        parent.good_children += good
+        parent.bad_children += (not good) - was_bad
+        self.pair_count += parent.good_children * parent.bad_children

@@ -2,25 +2,44 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
 from trl.models import unwrap_model_for_generation
 
 from trl_search.engines.base import Engine
-from trl_search.engines.config import EngineConfig
+from trl_search.engines.config import EngineConfig, EngineOptions
 from trl_search.engines.model import ModelSource
 from trl_search.engines.server import ServerEngine
 from trl_search.engines.transformers import TransformersEngine
 from trl_search.engines.vllm import VLLMEngine, require_vllm
 from trl_search.errors import InputError
+from trl_search.options import option
 
-# `AdaSTaRConfig`'s options, without their `vllm_`, which `VLLMGeneration` takes under the same names.
-_VLLM_OPTIONS = (
-    *("mode", "model_impl", "enable_sleep_mode", "gpu_memory_utilization", "max_model_length"),
-    *("server_base_url", "server_host", "server_port", "server_timeout", "group_port"),
-)
+
+@dataclass(kw_only=True)
+class LiveEngineOptions(EngineOptions):
+    """They have the names and the defaults that they have in `GRPOConfig`."""
+
+    use_vllm: bool = option(False, "Sample with vLLM, and send it the weights before it samples.")
+    vllm_tensor_parallel_size: int = option(1, "Colocated: must be 1. Use a server to spread a model over GPUs.")
+    vllm_gpu_memory_utilization: float = option(0.3, "Colocated: share of GPU memory that vLLM takes.")
+    vllm_model_impl: str = option("vllm", "Whose implementation of the model vLLM runs: `vllm` or `transformers`.")
+    vllm_enable_sleep_mode: bool = option(False, "Colocated: free vLLM's memory during training steps.")
+    vllm_server_host: str = option("127.0.0.1", "Server: its host, unless `vllm_server_base_url` is set.")
+    vllm_server_port: int = option(8000, "Server: its port, unless `vllm_server_base_url` is set.")
+    vllm_server_timeout: float = option(240.0, "Server: seconds to wait for it to come up.")
+    vllm_group_port: int = option(51216, "Server: port of the group that weights are sent through.")
+
+    def __post_init__(self) -> None:
+        EngineOptions.__post_init__(self)
+        if self.vllm_server_base_url:
+            self.use_vllm, self.vllm_mode = True, "server"
+        if self.vllm_tensor_parallel_size != 1:
+            raise InputError(
+                "`vllm_tensor_parallel_size` does not apply to a trainer: give it to a vLLM server instead."
+            )
 
 
 class LiveEngine:
@@ -40,6 +59,7 @@ class LiveEngine:
             require_vllm()
             from trl.generation import VLLMGeneration
 
+            names = [each.name for each in fields(LiveEngineOptions)]
             self._vllm = VLLMGeneration(
                 trainer.model,
                 trainer.accelerator,
@@ -47,7 +67,7 @@ class LiveEngine:
                 max_num_seqs=args.max_batch_size or 256,
                 trust_remote_code=args.trust_remote_code,
                 lora_sync_output_dir=str(private_folder),
-                **{name: getattr(args, f"vllm_{name}") for name in _VLLM_OPTIONS},
+                **{name.removeprefix("vllm_"): getattr(args, name) for name in names if name.startswith("vllm_")},
             )
         elif trainer.is_fsdp_enabled:
             raise InputError(

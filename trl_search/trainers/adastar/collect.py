@@ -1,15 +1,18 @@
 """One process's sampling for an AdaSTaR iteration: try problems in order until there are enough examples."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 
 from trl_search.problems.problem import Problem
-from trl_search.sampling.loop import Search, SearchLoop
+from trl_search.problems.store import ProblemSet
+from trl_search.rewards.rewards import Rewards
+from trl_search.sampling.loop import Search, run_searches
+from trl_search.sampling.policy import Policy
 from trl_search.search.retry import Retry
+from trl_search.search.tally import Tally
 from trl_search.search.tree import Verdict
-from trl_search.trainers.problem_set import ProblemSet
 
 SPARE = 0.04
 """Examples to start beyond the need. Without any, the last few would be sampled one after another."""
@@ -21,11 +24,13 @@ class Example:
     text: str
     ids: list[int]
     length: int
-    """With its prompt."""
+    """With its prompt, and without its ending."""
+    ending: str | None = None
+    """The token that ended it, if one did."""
 
 
 @dataclass
-class Harvest:
+class Collected(Tally):
     """From the shortest run of problems that gave enough, so it does not depend on which rollouts came back first."""
 
     win_rates: dict[int, float] = field(default_factory=dict)
@@ -33,15 +38,25 @@ class Harvest:
     failures: list[str] = field(default_factory=list)
     """Why problems could not be sampled."""
     too_long: int = 0
-    rollouts: int = 0
-    truncated: int = 0
-    ungraded: int = 0
-    generated_tokens: int = 0
-    prompt_tokens: int = 0
     surplus_tokens: int = 0
     """Generated for problems that turned out not to be needed."""
 
-    def add(self, other: "Harvest") -> None:
+    def add_search(self, index: int, search: Search, max_length: float) -> None:
+        tree, prompt_length = search.tree, len(search.prompt.ids) if search.prompt else 0
+        self.add_problem(tree)
+        self.win_rates[index] = tree.root.wins / max(1, len(tree.rollouts))
+        self.failures += [search.failure] if search.failure else []
+        for number, rollout in tree.rollouts.items():
+            self.add_rollout(rollout)
+            leaf = tree.leaves[number]
+            if rollout.verdict is Verdict.RIGHT and prompt_length + leaf.length < max_length:
+                self.examples.append(
+                    Example(index, leaf.text(), leaf.ids(), prompt_length + leaf.length, rollout.ending)
+                )
+            elif rollout.verdict is Verdict.RIGHT:
+                self.too_long += 1
+
+    def add(self, other: "Collected") -> None:
         for name, value in vars(other).items():
             if isinstance(value, dict):
                 self.win_rates |= value
@@ -50,7 +65,7 @@ class Harvest:
 
     def metrics(self) -> dict[str, float]:
         return {
-            "alpha": sum(rate > 0 for rate in self.win_rates.values()) / len(self.win_rates),
+            "alpha": self.solved / len(self.win_rates),
             "problems_tried": len(self.win_rates),
             "examples_kept": len(self.examples),
             "examples_too_long": self.too_long,
@@ -70,12 +85,18 @@ class Harvest:
         )
 
 
-def collect(loop: SearchLoop, problems: ProblemSet, order: Iterable[int], needed: float, room: float) -> Harvest:
-    """`room` is the most tokens that an example may have."""
-    strategy = loop.strategy
-    assert isinstance(strategy, Retry)
+def collect(
+    problems: ProblemSet,
+    order: Iterable[int],
+    strategy: Retry,
+    policy: Policy,
+    rewards: Rewards,
+    needed: float,
+    max_length: float,
+) -> Collected:
+    """`max_length` is the most tokens that an example may have."""
     started: dict[str, int] = {}
-    results: dict[int, Harvest] = {}
+    results: dict[int, Collected] = {}
     kept, tries = 0, 0
 
     def start() -> Iterator[Problem]:
@@ -84,44 +105,26 @@ def collect(loop: SearchLoop, problems: ProblemSet, order: Iterable[int], needed
             started[problem.id] = int(index)
             yield problem
 
-    def may_start() -> bool:
+    def may_start(open_searches: Collection[Search]) -> bool:
         """Only while the problems in flight, with some luck, would not give much more than the rest."""
-        failed = sum(len(search.tree.rollouts) for search in loop.open)
+        failed = sum(len(search.tree.rollouts) for search in open_searches)
         rate = (kept + 8) / (tries + failed + 8)  # Hopeful at first: starting too few can be mended later.
-        expected = sum(strategy.expected_examples(search.tree, rate) for search in loop.open)
+        expected = sum(strategy.expected_examples(search.tree, rate) for search in open_searches)
         return kept < needed and kept + expected + math.sqrt(expected * (1 - rate)) < needed * (1 + SPARE)
 
-    with closing(loop.run(start(), may_start)) as searches:
+    with closing(run_searches(start(), strategy, policy, rewards, may_start=may_start)) as searches:
         for search in searches:
             index = started[search.problem.id]
-            results[index] = _harvest(index, search, room)
-            kept += len(results[index].examples)
-            tries += results[index].rollouts
+            result = results[index] = Collected()
+            result.add_search(index, search, max_length)
+            kept += len(result.examples)
+            tries += result.rollouts
 
-    total = Harvest()
+    total = Collected()
     for index in started.values():
         result = results[index]
         if len(total.examples) >= needed:
             tokens = result.generated_tokens
-            result = Harvest(generated_tokens=tokens, prompt_tokens=result.prompt_tokens, surplus_tokens=tokens)
+            result = Collected(generated_tokens=tokens, prompt_tokens=result.prompt_tokens, surplus_tokens=tokens)
         total.add(result)
     return total
-
-
-def _harvest(index: int, search: Search, room: float) -> Harvest:
-    tree, rollouts = search.tree, search.tree.rollouts.values()
-    right = [tree.leaves[rollout.number] for rollout in rollouts if rollout.verdict is Verdict.RIGHT]
-    prompt_length = len(search.prompt.ids) if search.prompt else 0
-    examples = [Example(index, leaf.text(), ids := leaf.ids(), prompt_length + len(ids)) for leaf in right]
-    fitting = [example for example in examples if example.length <= room]
-    return Harvest(
-        win_rates={index: len(right) / max(1, len(rollouts))},
-        examples=fitting,
-        failures=[search.failure] if search.failure else [],
-        too_long=len(examples) - len(fitting),
-        rollouts=len(rollouts),
-        truncated=sum(rollout.verdict is Verdict.TRUNCATED for rollout in rollouts),
-        ungraded=sum(rollout.verdict is Verdict.UNGRADED for rollout in rollouts),
-        generated_tokens=sum(rollout.generated_tokens for rollout in rollouts),
-        prompt_tokens=sum(rollout.prompt_tokens for rollout in rollouts),
-    )

@@ -3,10 +3,11 @@ from typing import Any
 
 from trl import SFTConfig
 
-from trl_search.builder.config import RolloutConfig
 from trl_search.errors import InputError
-from trl_search.options import option, require_choice, require_range
+from trl_search.options import option, require_choice, require_range, require_values
 from trl_search.precision import avoid_emulated_bf16
+from trl_search.sampling.config import RolloutConfig
+from trl_search.trainers.live_engine import LiveEngineOptions
 
 # `SFTConfig`'s options that have no meaning here, with the value that leaves each off.
 _NOT_APPLICABLE = {
@@ -23,7 +24,7 @@ _NOT_APPLICABLE = {
 
 
 @dataclass
-class AdaSTaRConfig(SFTConfig, RolloutConfig):
+class AdaSTaRConfig(SFTConfig, RolloutConfig, LiveEngineOptions):
     """The options of [`~trl.SFTConfig`], those of problems and sampling that `build` has, and the method's own."""
 
     seed: int = option(42, "Seeds training, the queue and every rollout.")
@@ -43,20 +44,6 @@ class AdaSTaRConfig(SFTConfig, RolloutConfig):
     max_empty_iterations: int = option(3, "Stop after this many iterations in a row that solve nothing.")
     eval_every_iteration: bool = option(True, "Evaluate when an iteration ends, besides what `eval_strategy` asks.")
     num_completions_to_print: int = option(2, "Kept solutions to show in each iteration.")
-    max_batch_size: int | None = option(None, "Rollouts that a process samples at once. By default the engine's.")
-
-    use_vllm: bool = option(False, "Sample with vLLM, and sync the weights to it before each iteration.")
-    vllm_mode: str = option("colocate", "Run vLLM in each process, or use a server.", choices=["colocate", "server"])
-    vllm_model_impl: str = option("vllm", "Whose implementation of the model vLLM runs: `vllm` or `transformers`.")
-    vllm_enable_sleep_mode: bool = option(False, "Colocated: free vLLM's memory during training steps.")
-    vllm_gpu_memory_utilization: float = option(0.3, "Colocated: share of GPU memory that vLLM takes.")
-    vllm_max_model_length: int | None = option(None, "Colocated: context that vLLM makes room for.")
-    vllm_tensor_parallel_size: int = option(1, "Colocated: must be 1. Use a server to spread a model over GPUs.")
-    vllm_server_base_url: str | None = option(None, "Server: its address, instead of host and port.")
-    vllm_server_host: str = option("127.0.0.1", "Server: its host.")
-    vllm_server_port: int = option(8000, "Server: its port.")
-    vllm_server_timeout: float = option(240.0, "Server: seconds to wait for it to come up.")
-    vllm_group_port: int = option(51216, "Server: port of the group that weights are sent through.")
 
     def __post_init__(self) -> None:
         for name, (off, reason) in _NOT_APPLICABLE.items():
@@ -64,14 +51,10 @@ class AdaSTaRConfig(SFTConfig, RolloutConfig):
                 raise InputError(f"`{name}` does not apply to AdaSTaR: {reason}.")
         if self.completion_only_loss is False:
             raise InputError("`completion_only_loss=False` does not apply to AdaSTaR: only solutions carry loss.")
-        if self.vllm_server_base_url:
-            self.use_vllm, self.vllm_mode = True, "server"
-        if self.vllm_tensor_parallel_size != 1:
-            raise InputError(
-                "`vllm_tensor_parallel_size` does not apply to AdaSTaR: give it to a vLLM server instead."
-            )
+        LiveEngineOptions.__post_init__(self)
+        require_values(RolloutConfig, vars(self))
         RolloutConfig.__post_init__(self)
-        require_choice(self, "sampler", "vllm_mode")
+        require_choice(self, "sampler")
         require_range(self, "initial_steps", "step_growth", "num_tries", "max_empty_iterations", low=1)
         if self.max_length is not None:
             self.max_completion_length = min(self.max_completion_length, self.max_length)

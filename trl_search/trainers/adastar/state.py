@@ -13,7 +13,8 @@ from trl_search.search.queue import ProblemQueue
 from trl_search.trainers.adastar.collect import Example
 
 FILE = "adastar_state.npz"
-FORMAT = 1
+FORMAT = 2
+"""In format 1 an example has no `ending`."""
 
 
 @dataclass

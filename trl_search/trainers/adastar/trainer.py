@@ -2,8 +2,8 @@ import logging
 import math
 import random
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from dataclasses import fields, replace
+from contextlib import contextmanager
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -18,24 +18,26 @@ from transformers.trainer_pt_utils import get_model_param_count
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, get_last_checkpoint
 from trl import SFTTrainer
 
-from trl_search.builder.config import RolloutConfig
 from trl_search.errors import InputError, RunError
 from trl_search.exports.citations import PAPERS
-from trl_search.rewards.calls import Grader, RewardFunc
-from trl_search.rewards.rewards import resolve_reward
-from trl_search.sampling.loop import SearchLoop
-from trl_search.sampling.policy import Sampler, rollout_seed
+from trl_search.exports.parquet import read_files
+from trl_search.options import pick
+from trl_search.problems.reader import ProblemReader
+from trl_search.problems.store import ProblemSet
+from trl_search.problems.wording import Wording
+from trl_search.rewards.rewards import RewardFuncs, Rewards
+from trl_search.sampling.config import RolloutConfig
+from trl_search.sampling.loop import run_searches
+from trl_search.sampling.policy import Policy, rollout_seed
 from trl_search.search.queue import Curriculum, alpha_squared, no_curriculum
 from trl_search.search.rejection import Rejection
 from trl_search.search.retry import Retry
-from trl_search.search.strategy import Strategy
-from trl_search.trainers.adastar.collect import Harvest, collect
+from trl_search.trainers.adastar.collect import Collected, collect
 from trl_search.trainers.adastar.config import AdaSTaRConfig, as_adastar_config
 from trl_search.trainers.adastar.examples import ExampleRows
 from trl_search.trainers.adastar.state import AdaSTaRState
-from trl_search.trainers.cards import CardMixin
 from trl_search.trainers.live_engine import LiveEngine
-from trl_search.trainers.problem_set import ProblemSet
+from trl_search.trainers.saving import SavingMixin
 
 logger = logging.getLogger(__name__)
 
@@ -43,15 +45,15 @@ PRIVATE_FOLDER = "_adastar"
 """A push of the model leaves out names that begin with an underscore."""
 
 
-class AdaSTaRTrainer(CardMixin, SFTTrainer):
+class AdaSTaRTrainer(SavingMixin, SFTTrainer):
     """An [`~trl.SFTTrainer`] that trains on the model's own right solutions, and not on given ones.
 
     Each iteration samples solutions from the current weights until it has enough for its steps, and then takes them.
     `train_dataset` and `eval_dataset` hold problems with answers, or SFT rows whose completions end in an answer.
 
     Args:
-        reward_func (`Callable` or `str`, *optional*):
-            A reward function with TRL's signature, or its import path. By default `answer_reward`.
+        reward_func (`Callable`, `str` or a list of them, *optional*):
+            Reward functions with TRL's signature, or their import paths. By default `answer_reward`.
         curriculum (`Callable[[int, int], int]`, *optional*):
             From the numbers of problems tried and solved, how many move to the back of the queue.
 
@@ -74,7 +76,7 @@ class AdaSTaRTrainer(CardMixin, SFTTrainer):
         train_dataset: Any = None,
         eval_dataset: Any = None,
         *more: Any,
-        reward_func: RewardFunc | str | None = None,
+        reward_func: RewardFuncs = None,
         curriculum: Curriculum | None = None,
         **kwargs: Any,
     ):
@@ -83,10 +85,10 @@ class AdaSTaRTrainer(CardMixin, SFTTrainer):
             raise InputError("`train_dataset` is required.")
         if kwargs.get("formatting_func"):
             raise InputError("`formatting_func` does not apply to AdaSTaR: shape the problem with `prompt_template`.")
-        self.reward_func = resolve_reward(reward_func)
+        self.rewards = Rewards(reward_func, args)
         self.curriculum = curriculum or (alpha_squared if args.curriculum else no_curriculum)
-        self._rollouts = RolloutConfig(**{each.name: getattr(args, each.name) for each in fields(RolloutConfig)})
-        self.problems = ProblemSet(train_dataset, self._rollouts, self.reward_func)
+        self._rollouts = pick(RolloutConfig, vars(args))
+        self.problems = self._read(train_dataset, self._rollouts)
         self._eval_problems = {} if eval_dataset is None else self._read_eval(eval_dataset)
 
         # From a first row `SFTTrainer` chooses its collator; the real rows are made during training.
@@ -96,7 +98,13 @@ class AdaSTaRTrainer(CardMixin, SFTTrainer):
         super().__init__(model, args, data_collator, like, like if self._eval_problems else None, *more, **kwargs)
         self.train_dataset, self.eval_dataset = train_dataset, eval_dataset
         self._live = LiveEngine(self, Path(args.output_dir, PRIVATE_FOLDER))
-        self._rows = ExampleRows(self.problems, Sampler(self._live.source, self._rollouts).prompter)
+        source = self._live.source
+        assert source.template
+        self._rows = ExampleRows(
+            self.problems, source.template.with_kwargs(args.chat_template_kwargs), source.tokenizer
+        )
+        self._stop_at(source.stop_ids)
+        self._retry = Retry(args.num_tries, args.retry_only_failures, args.rationalize)
         self._accuracy: dict[str, float] = {}
         self.adastar = AdaSTaRState.new(len(self.problems), self.problems.fingerprint, args.seed)
         self.add_callback(_IterationEnd(self))
@@ -104,7 +112,7 @@ class AdaSTaRTrainer(CardMixin, SFTTrainer):
     @property
     def examples(self) -> Dataset:
         """Every example kept so far, with its `iteration`."""
-        return Dataset.from_parquet([str(path) for path in sorted(self._examples_folder.glob("*.parquet"))])
+        return read_files(sorted(self._examples_folder.glob("*.parquet")))
 
     @property
     def _examples_folder(self) -> Path:
@@ -118,11 +126,17 @@ class AdaSTaRTrainer(CardMixin, SFTTrainer):
             self.adastar = AdaSTaRState.load(Path(checkpoint), self.problems.fingerprint)
         else:
             self.adastar = AdaSTaRState.new(len(self.problems), self.problems.fingerprint, self.args.seed)
+        self._remember(Wording.of(problem, self.args.instruction) for problem in self.problems)
         return super().train(resume_from_checkpoint, *args, **kwargs)
 
     def get_train_dataloader(self) -> DataLoader:
         """Only its length is used, which makes an epoch as long as `SFTTrainer`'s."""
         rows: Any = range(len(self.problems))
+        if self.args.dataloader_drop_last and len(rows) < (batch := self._train_batch_size * self.args.world_size):
+            raise InputError(
+                f"With `dataloader_drop_last`, {len(rows)} problems make no batch of {batch}, so an epoch would be "
+                "empty. Turn it off: AdaSTaR's batches are always full."
+            )
         return self.accelerator.prepare(
             DataLoader(rows, self._train_batch_size, drop_last=self.args.dataloader_drop_last)
         )
@@ -148,50 +162,52 @@ class AdaSTaRTrainer(CardMixin, SFTTrainer):
         needed = math.inf if args.sampler == "star" else steps * self.get_total_train_batch_size(args)
         for _ in range(args.max_empty_iterations):
             state.rounds += 1
-            harvest = self._sample(needed)
-            state.inference_tokens += harvest.generated_tokens + harvest.prompt_tokens
-            if harvest.examples:
+            collected = self._sample(needed)
+            state.inference_tokens += collected.generated_tokens + collected.prompt_tokens
+            if collected.examples:
                 break
-            logger.warning("No solution was right in %d tries. Trying again.", harvest.rollouts)
+            logger.warning("No solution was right in %d tries. Trying again.", collected.rollouts)
         else:
             if self.state.global_step and args.save_strategy != "no":
                 self._save_checkpoint(self.model_wrapped, None)
-            raise RunError(f"Stopped at step {self.state.global_step}: {harvest.why_empty(args.max_empty_iterations)}")
+            raise RunError(
+                f"Stopped at step {self.state.global_step}: {collected.why_empty(args.max_empty_iterations)}"
+            )
 
         state.iteration += 1
         if args.sampler == "adastar":
-            state.queue.update(state.iteration, harvest.win_rates, self.curriculum)
-        random.Random(rollout_seed(args.seed, state.rounds)).shuffle(harvest.examples)
-        state.examples, state.cursor, state.last_step = harvest.examples, 0, self.state.global_step + steps
-        state.metrics = harvest.metrics()
+            state.queue.update(state.iteration, collected.win_rates, self.curriculum)
+        random.Random(rollout_seed(args.seed, state.rounds)).shuffle(collected.examples)
+        state.examples, state.cursor, state.last_step = collected.examples, 0, self.state.global_step + steps
+        state.metrics = collected.metrics()
         state.trained_tokens_before = state.trained_tokens
         if self.is_world_process_zero():
             self._rows.save(state.examples, state.iteration, self._examples_folder)
             for example in state.examples[: args.num_completions_to_print]:
                 tqdm.write(f"--- Iteration {state.iteration}: {self.problems[example.problem].text}\n{example.text}")
 
-    def _sample(self, needed: float) -> Harvest:
+    def _sample(self, needed: float) -> Collected:
         """Each process goes down its share of the queue. If some run out of problems, the others make up for it."""
         state, args = self.adastar, self.args
         order = state.queue.order
         if args.sampler != "adastar":
             order = np.random.default_rng([args.seed, state.rounds]).permutation(order)
-        share, total = order[args.process_index :: args.world_size], Harvest()
-        room = (args.max_length or math.inf) - len(self._rows.end_ids)
-        strategy = Retry(args.num_tries, args.retry_only_failures, args.rationalize)
-        with self._loop(strategy, replace(self._rollouts, seed=rollout_seed(args.seed, state.rounds))) as loop:
+        share, total = order[args.process_index :: args.world_size], Collected()
+        with self._policy(seed=rollout_seed(args.seed, state.rounds)) as policy:
             while len(total.examples) < needed and len(total.win_rates) < len(order):
                 quota = (needed - len(total.examples)) / args.world_size
-                own = collect(loop, self.problems, share, quota, room)
+                own = collect(
+                    self.problems, share, self._retry, policy, self.rewards, quota, args.max_length or math.inf
+                )
                 share = share[len(own.win_rates) :]
-                for harvest in gather_object([own]):
-                    total.add(harvest)
+                for collected in gather_object([own]):
+                    total.add(collected)
         return total
 
     @contextmanager
-    def _loop(self, strategy: Strategy, config: RolloutConfig) -> Iterator[SearchLoop]:
-        with self._live.current() as engine, closing(Grader(self.reward_func, config.reward_workers)) as grader:
-            yield SearchLoop(engine, Sampler(self._live.source, config), grader, strategy)
+    def _policy(self, **changes: Any) -> Iterator[Policy]:
+        with self._live.current() as engine:
+            yield Policy(self._live.source, engine, replace(self._rollouts, **changes))
 
     def _end_iteration(self) -> None:
         state = self.adastar
@@ -209,7 +225,7 @@ class AdaSTaRTrainer(CardMixin, SFTTrainer):
             self.control.should_save |= self.args.load_best_model_at_end
 
     def evaluate(self, eval_dataset: Any = None, ignore_keys: Any = None, metric_key_prefix: str = "eval") -> Any:
-        """Greedy, zero-shot `accuracy`, beside `SFTTrainer`'s metrics on the references."""
+        """Greedy, zero-shot `accuracy` (of several sets, also the mean), and `SFTTrainer`'s metrics on references."""
         if isinstance(eval_dataset, str):
             sets = {"": self._eval_problems[f"_{eval_dataset}"]}
         else:
@@ -217,11 +233,16 @@ class AdaSTaRTrainer(CardMixin, SFTTrainer):
         if not sets:
             raise InputError("Evaluation needs an `eval_dataset`.")
         metrics: dict[str, float] = {}
+        accuracies: list[float] = []
         for suffix, problems in sets.items():
             own = islice(problems, self.args.process_index, None, self.args.world_size)
-            with self._loop(Rejection(1), replace(self._rollouts, temperature=0.0, few_shot_examples=None)) as loop:
-                wins = gather_object([search.tree.root.wins for search in loop.run(own) if not search.failure])
-            self._accuracy = {f"{metric_key_prefix}{suffix}_accuracy": sum(wins) / max(1, len(wins))}
+            with self._policy(temperature=0.0, few_shot_examples=None) as policy:
+                searches = run_searches(own, Rejection(1), policy, self.rewards)
+                wins = gather_object([search.tree.root.wins for search in searches if not search.failure])
+            accuracies.append(sum(wins) / max(1, len(wins)))
+            self._accuracy = {f"{metric_key_prefix}{suffix}_accuracy": accuracies[-1]}
+            if len(accuracies) == len(sets):
+                self._accuracy[f"{metric_key_prefix}_accuracy"] = sum(accuracies) / len(sets)
             metrics |= super().evaluate(self._rows.references(problems), ignore_keys, metric_key_prefix + suffix)
         return metrics
 
@@ -235,7 +256,10 @@ class AdaSTaRTrainer(CardMixin, SFTTrainer):
         """By what each adds to the names of its metrics."""
         named = {f"_{name}": each for name, each in datasets.items()} if isinstance(datasets, dict) else {"": datasets}
         config = replace(self._rollouts, max_problems=None, exclude=None)
-        return {suffix: ProblemSet(each, config, self.reward_func) for suffix, each in named.items()}
+        return {suffix: self._read(each, config) for suffix, each in named.items()}
+
+    def _read(self, dataset: Any, config: RolloutConfig) -> ProblemSet:
+        return ProblemSet(ProblemReader(dataset, config, self.rewards.reference_check))
 
     def _save_checkpoint(self, model: Any, trial: Any) -> None:
         if self.args.should_save:

@@ -1,7 +1,7 @@
 """Preference rows with a `prefix`: checking them, and finding the part of each side that carries loss."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Any
 
@@ -9,14 +9,13 @@ import torch
 from trl import apply_chat_template
 from trl.data_utils import common_prefix_length, prepare_multimodal_messages
 
+from trl_search.engines.templates import ChatTemplate, encode_text
 from trl_search.errors import InputError
-from trl_search.problems.messages import last_text
-from trl_search.sampling.prompts import encode_text
-from trl_search.trainers.turns import frame_turn
+from trl_search.exports.shape import Row
+from trl_search.messages import last_text
 
 TREE_COLUMNS = ["prefix", "chosen_step", "rejected_step"]
 SIDES = ("chosen", "rejected")
-Row = dict[str, Any]
 
 
 class Kind(IntEnum):
@@ -54,23 +53,28 @@ def check_pair(row: Row, index: int, dataset_name: str) -> bool:
     return True
 
 
-def split_pair(row: Row, processor: Any) -> Row:
+def split_pair(row: Row, template: ChatTemplate) -> Row:
     """A tree pair as text: the prompt up to the end of the prefix, and the two continuations that are scored."""
-    tools = json.loads(row["tools"]) if isinstance(row.get("tools"), str) else row.get("tools")
-    kwargs = {"tools": tools or None, **(row.get("chat_template_kwargs") or {})}
-    before, end_of_turn = frame_turn(processor, row["prompt"], last_text(row["chosen"]), **kwargs)
+    before, plain = row["prompt"], isinstance(row["prompt"], str)
+    if not plain:
+        tools = json.loads(row["tools"]) if isinstance(row.get("tools"), str) else row.get("tools")
+        template = template.with_kwargs(row.get("chat_template_kwargs"))
+        own = "chat_template" in template.kwargs  # The row was rendered for this model, and knows its prompt.
+        before = template.before(row["prompt"], last_text(row["chosen"]), tools or None, own)
     texts = {"prompt": before + row["prefix"]}
     for side in SIDES:
-        rest = last_text(row[side])[len(row["prefix"]) :].removesuffix(end_of_turn) + end_of_turn
+        text = last_text(row[side])
+        ending = template.special_tokens["eos_token"] if plain else template.ending(text, row[side][-1].get("ending"))
+        rest = text[len(row["prefix"]) :].removesuffix(ending) + ending
         texts[side] = row[f"{side}_step"] if kind_of(row) is Kind.STEP else rest
     return texts
 
 
-def tokenize_pair(row: Row, processor: Any) -> Row:
+def tokenize_pair(row: Row, template: ChatTemplate) -> Row:
     """Replaces the ids that `DPOTrainer` made of a tree pair, and leaves those of other rows."""
     ids = {name: row[name] for name in ("prompt_ids", "chosen_ids", "rejected_ids")}
     if kind_of(row) is not Kind.ORDINARY:
-        tokenizer, texts = getattr(processor, "tokenizer", processor), split_pair(row, processor)
+        tokenizer, texts = getattr(template.processor, "tokenizer", template.processor), split_pair(row, template)
         context, chosen, rejected = (
             encode_text(tokenizer, texts["prompt"] + rest, templated=not isinstance(row["prompt"], str))
             for rest in ("", texts["chosen"], texts["rejected"])
@@ -81,9 +85,15 @@ def tokenize_pair(row: Row, processor: Any) -> Row:
     return ids | {"pair_kind": int(kind_of(row))}
 
 
-def sides_differ(row: Row, max_length: int | None, keep_start: bool) -> bool:
-    kept = slice(None) if max_length is None else slice(max_length) if keep_start else slice(-max_length, None)
-    return (row["prompt_ids"] + row["chosen_ids"])[kept] != (row["prompt_ids"] + row["rejected_ids"])[kept]
+def is_trainable(row: Row, max_length: int | None, keep_start: bool) -> bool:
+    """A tree pair must fit whole. Another is cut, and its sides must still differ."""
+    chosen, rejected = (row["prompt_ids"] + row[f"{side}_ids"] for side in SIDES)
+    if max_length is None:
+        return chosen != rejected
+    if row.get("pair_kind") and max(len(chosen), len(rejected)) > max_length:
+        return False
+    kept = slice(max_length) if keep_start else slice(-max_length, None)
+    return chosen[kept] != rejected[kept]
 
 
 @dataclass
@@ -91,17 +101,23 @@ class PairCollator:
     """Adds each pair's kind to another collator's batches. Rows with images arrive as text, and are split here."""
 
     collator: Any
-    processor: Any
+    template: ChatTemplate
 
     def __call__(self, rows: list[Row]) -> Any:
         kinds = [row.get("pair_kind", kind_of(row)) for row in rows]
         as_text = any(kinds) and "prompt_ids" not in rows[0]
         batch = self.collator([self._as_text(row) for row in rows] if as_text else rows)
-        if as_text and (batch["input_ids"][: len(rows)] == batch["input_ids"][len(rows) :]).all(1).any():
-            raise InputError("`max_length` cuts off all that differs in a pair with images. Raise it.")
         if any(kinds):
             batch["pair_kind"] = torch.tensor(kinds)
         return batch
+
+    def fits(self, row: Row) -> bool:
+        """Whether a row with images is an ordinary pair, or a tree pair that `max_length` would not cut."""
+        limit = getattr(self.collator, "max_length", None)
+        if limit is None or kind_of(row) is Kind.ORDINARY:
+            return True
+        whole = replace(self.collator, max_length=None)([self._as_text(row)])
+        return int(whole["attention_mask"].sum(1).max()) <= limit
 
     def _as_text(self, row: Row) -> Row:
         images = row.get("images") or [image for image in [row.get("image")] if image is not None]
@@ -109,7 +125,7 @@ class PairCollator:
         if not isinstance(row["prompt"], str):
             turns = {name: prepare_multimodal_messages(turns[name], images * (name == "prompt")) for name in turns}
         if kind_of(row) is not Kind.ORDINARY:
-            turns = split_pair(row | turns, self.processor)
+            turns = split_pair(row | turns, self.template)
         elif not isinstance(row["prompt"], str):
-            turns = apply_chat_template(turns, self.processor, **(row.get("chat_template_kwargs") or {}))
+            turns = apply_chat_template(turns, self.template.processor, **(row.get("chat_template_kwargs") or {}))
         return turns | {"images": images}

@@ -1,3 +1,4 @@
+import inspect
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -9,25 +10,25 @@ from datasets import Dataset
 from trl import DPOTrainer
 from trl.trainer.utils import global_then_local_main_first
 
-from trl_search.errors import InputError
+from trl_search.engines.templates import ChatTemplate
 from trl_search.exports.citations import PAPERS
 from trl_search.packing.model import batch_obstacle, model_obstacle, pack_batch, packed
-from trl_search.trainers.branch_dpo.config import BranchDPOConfig
+from trl_search.trainers.branch_dpo.config import BranchDPOConfig, without_default_length
+from trl_search.trainers.branch_dpo.datasets import check_pairs, count_dropped, has_column, wordings
 from trl_search.trainers.branch_dpo.grouping import GroupSampler
 from trl_search.trainers.branch_dpo.pairs import (
     TREE_COLUMNS,
     Kind,
     PairCollator,
-    check_pair,
-    sides_differ,
+    is_trainable,
     tokenize_pair,
 )
-from trl_search.trainers.cards import CardMixin
+from trl_search.trainers.saving import SavingMixin
 
 logger = logging.getLogger(__name__)
 
 
-class BranchDPOTrainer(CardMixin, DPOTrainer):
+class BranchDPOTrainer(SavingMixin, DPOTrainer):
     """A [`~trl.DPOTrainer`], with the same arguments and losses, that changes two things.
 
     - On rows with a `prefix`, the prefix is context and carries no loss. A row with `chosen_step` and `rejected_step`
@@ -40,35 +41,54 @@ class BranchDPOTrainer(CardMixin, DPOTrainer):
     _paper = PAPERS["fastmcts"]
     _card_options = ("beta", "loss_type", "max_length", "group_by_problem")
     _signature_columns: Any
+    train_dataset: Any
+    eval_dataset: Any
 
     @wraps(DPOTrainer.__init__)  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any):
         self._obstacles: dict[int, str | None] = {}
         self._said: set[str] = set()
-        super().__init__(*args, **kwargs)
-        self.data_collator: Any = PairCollator(self.data_collator, self.processing_class)
+        given = inspect.signature(DPOTrainer.__init__).bind(self, *args, **kwargs)
+        self._has_tree_pairs = has_column(given.arguments.get("train_dataset"), "prefix")
+        if self._has_tree_pairs:
+            given.arguments["args"] = without_default_length(given.arguments.get("args"), given.arguments["model"])
+        super().__init__(*given.args[1:], **given.kwargs)
+        template = ChatTemplate.of(self.processing_class)
+        self.data_collator: Any = PairCollator(self.data_collator, template)
+        if self._has_tree_pairs:
+            self._stop_at(self._tokenizer.encode(template.end_token, add_special_tokens=False))
         if self._is_vision_dataset:  # TRL tokenizes these as it collates them, and never calls `_prepare_dataset`.
-            evaluated = self.eval_dataset if isinstance(self.eval_dataset, dict) else {"eval": self.eval_dataset}
-            for name, dataset in {"train": self.train_dataset, **evaluated}.items():
-                _check_pairs(dataset, name)
+            self.train_dataset = self._prepare_with_images(self.train_dataset, "train")
+            if isinstance(self.eval_dataset, dict):
+                self.eval_dataset = {
+                    name: self._prepare_with_images(rows, name) for name, rows in self.eval_dataset.items()
+                }
+            elif self.eval_dataset is not None:
+                self.eval_dataset = self._prepare_with_images(self.eval_dataset, "eval")
+
+    def train(self, *args: Any, **kwargs: Any) -> Any:
+        if self._has_tree_pairs and isinstance(self.train_dataset, Dataset):
+            self._remember(wordings(self.train_dataset))
+        return super().train(*args, **kwargs)
 
     def _prepare_dataset(self, dataset: Any, processing_class: Any, args: Any, dataset_name: str) -> Any:
-        sized = isinstance(dataset, Dataset)
-        parallel = {"num_proc": args.dataset_num_proc} if sized else {}
-        dataset = _check_pairs(dataset, dataset_name)
+        parallel = {"num_proc": args.dataset_num_proc} if isinstance(dataset, Dataset) else {}
+        dataset = check_pairs(dataset, dataset_name)
         prepared = super()._prepare_dataset(dataset, processing_class, args, dataset_name)
-        differ = partial(sides_differ, max_length=args.max_length, keep_start=args.truncation_mode == "keep_start")
+        trainable = partial(is_trainable, max_length=args.max_length, keep_start=args.truncation_mode == "keep_start")
         with global_then_local_main_first():
-            if "prefix" in next(iter(dataset)):
-                prepared = prepared.map(tokenize_pair, fn_kwargs={"processor": processing_class}, **parallel)
-            prepared = prepared.filter(differ, **parallel)
-        if sized and not len(prepared):
-            raise InputError(
-                f"No pair of the {dataset_name} dataset has sides that differ within `max_length` ({args.max_length})."
-            )
-        if sized and len(prepared) < len(dataset):
-            message = "Dropped %d of %d %s pairs, whose sides do not differ within `max_length` (%s)."
-            logger.warning(message, len(dataset) - len(prepared), len(dataset), dataset_name, args.max_length)
+            if has_column(dataset, "prefix"):
+                prepared = prepared.map(partial(tokenize_pair, template=ChatTemplate.of(processing_class)), **parallel)
+            prepared = prepared.filter(trainable, **parallel)
+        count_dropped(dataset, prepared, dataset_name, args.max_length)
+        return prepared
+
+    def _prepare_with_images(self, dataset: Any, name: str) -> Any:
+        prepared = check_pairs(dataset, name)
+        if self.args.max_length is not None and has_column(dataset, "prefix"):
+            with global_then_local_main_first():
+                prepared = prepared.filter(self.data_collator.fits)
+            count_dropped(dataset, prepared, name, self.args.max_length)
         return prepared
 
     def _set_signature_columns_if_needed(self) -> None:
@@ -157,22 +177,3 @@ class BranchDPOTrainer(CardMixin, DPOTrainer):
             if of_kind := margins[kinds == kind].tolist():
                 metrics[f"rewards/margins/{kind.name.lower()}"] += of_kind
                 metrics[f"rewards/accuracies/{kind.name.lower()}"] += [float(margin > 0) for margin in of_kind]
-
-
-def _check_pairs(dataset: Any, name: str) -> Any:
-    """A dataset is checked at once, and a stream as it is read."""
-    if dataset is None:
-        return None
-    if not isinstance(dataset, Dataset):
-        return dataset.filter(check_pair, with_indices=True, fn_kwargs={"dataset_name": name})
-    columns = [column for column in ("prompt", "chosen", "rejected", *TREE_COLUMNS) if column in dataset.column_names]
-    identical = []
-    for index, row in enumerate(dataset.select_columns(columns)):
-        check_pair(row, index, name)
-        if row["chosen"] == row["rejected"]:
-            identical.append(index)
-    if identical:
-        logger.warning(
-            "The %s dataset has identical sides in %d rows, among them %s.", name, len(identical), identical[:5]
-        )
-    return dataset

@@ -1,0 +1,48 @@
+"""What a run records of itself."""
+
+import hashlib
+from dataclasses import fields
+
+from trl_search.builder.config import RunConfig
+from trl_search.problems.reader import ProblemReader
+from trl_search.record.settings import Settings, describe_rewards, describe_strategy, storable
+from trl_search.rewards.identity import identify
+from trl_search.rewards.rewards import Rewards
+from trl_search.sampling.policy import Policy
+from trl_search.search.strategy import Strategy
+
+
+def describe_run(
+    config: RunConfig, strategy: Strategy, policy: Policy, rewards: Rewards, reader: ProblemReader
+) -> Settings:
+    source, rows = policy.source, reader.rows
+    examples = repr([(example.id, example.answer) for example in policy.examples])
+    return Settings(
+        kind=config.kind,
+        options={field.name: storable(getattr(config, field.name)) for field in fields(config)},
+        strategy=describe_strategy(strategy),
+        rewards=describe_rewards(rewards),
+        splitter=vars(identify(policy.splitter)),
+        experiment={
+            "weights": source.fingerprint(),
+            "served model": source.served_name,
+            "processor_kwargs": source.engine.processor_kwargs,
+            "few-shot examples": hashlib.sha256(examples.encode(errors="replace")).hexdigest()[:16],
+        },
+        template=source.template.stored() if source.template else None,
+        model=source.name,
+        public_model=source.public_name,
+        dataset=rows.public_name,
+        features=rows.features and rows.features.to_dict(),
+    )
+
+
+def carry_over(earlier: Settings, settings: Settings) -> None:
+    """What a run keeps when it goes on. Its split and its student stay, unless the new command asks for others."""
+    settings.grading, settings.student = earlier.grading, earlier.student
+    settings.experiment["served model"] = settings.experiment["served model"] or earlier.experiment["served model"]
+    for name in {"test_size", "keep_conversational"} & settings.options.keys() & earlier.options.keys():
+        if not settings.options[name] or settings.options[name] == earlier.options[name]:
+            settings.exported[name] = earlier.export_options[name]
+    if earlier.options.get("rescue"):  # The card still has to say so.
+        settings.options["rescue"] = True
