@@ -28,11 +28,13 @@ def solver(success_rate=0.5):
 
 
 class ScriptedEngine(Engine):
-    """`script(prompt, prefix, rng)` gives the continuation. Requests finish in a shuffled order."""
+    """`script(prompt, prefix, rng)` gives the continuation, which `ending` follows. Requests finish in any order."""
 
-    def __init__(self, script=None, tokenizer=None, batch_size=8, shuffle_seed=0, reply_mark="assistant\n"):
+    def __init__(
+        self, script=None, tokenizer=None, batch_size=8, shuffle_seed=0, reply_mark="assistant\n", ending=None
+    ):
         self.script, self.tokenizer, self.batch_size = script or solver(), tokenizer or tiny.tokenizer(), batch_size
-        self.requests, self.starts = [], 0
+        self.requests, self.starts, self.ending = [], 0, ending or self.tokenizer.eos_token
         self._pending, self._order, self._mark = [], random.Random(shuffle_seed), reply_mark
 
     def start(self):
@@ -53,9 +55,9 @@ class ScriptedEngine(Engine):
         except Exception as error:
             future.set_exception(error)
             return True
-        ids = [*self.tokenizer.encode(text, add_special_tokens=False), self.tokenizer.eos_token_id]
-        sampled = ids[: request.max_tokens]
-        future.set_result(Completion.of(request, sampled, len(sampled) < len(ids)))
+        ids = self.tokenizer.encode(text + self.ending, add_special_tokens=False)[: request.max_tokens]
+        stop = next((place for place, token in enumerate(ids, 1) if token in request.sampling.stop_ids), None)
+        future.set_result(Completion.of(request, ids[:stop], truncated=stop is None))
         return True
 
     def close(self):

@@ -1,5 +1,6 @@
 """Real architectures and a real tokenizer, small enough to build in a moment."""
 
+import re
 import zlib
 from functools import cache
 from pathlib import Path
@@ -97,7 +98,7 @@ def _brief(built):
 
 
 def vision_model(**text_changes):
-    from transformers import AutoModelForImageTextToText, Idefics3Config, Idefics3ImageProcessorPil, Idefics3Processor
+    from transformers import AutoModelForImageTextToText, Idefics3Config
 
     torch.manual_seed(0)
     vision = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 1}
@@ -108,13 +109,18 @@ def vision_model(**text_changes):
         pad_token_id=0,
         scale_factor=2,
     )
+    processor = vision_processor(tokenizer(None))
+    settings.text_config.vocab_size = len(processor.tokenizer)
+    return _brief(AutoModelForImageTextToText.from_config(settings)), processor
+
+
+def vision_processor(text):
+    from transformers import Idefics3ImageProcessorPil, Idefics3Processor
+
     size = {"longest_edge": 32}
     images = Idefics3ImageProcessorPil(do_image_splitting=False, size=size, max_image_size=size)
     template = trl_template("smolvlm").replace("<end_of_utterance>", "<|im_end|>")
-    text = tokenizer(None)
-    processor = Idefics3Processor(images, text, image_seq_len=4, chat_template=template)
-    settings.text_config.vocab_size = len(text)
-    return _brief(AutoModelForImageTextToText.from_config(settings)), processor
+    return Idefics3Processor(images, text, image_seq_len=4, chat_template=template)
 
 
 def picture(color, size=(40, 30)):
@@ -134,3 +140,12 @@ def coin_reward(completions, **columns):
     from trl_search.messages import last_text
 
     return [float(zlib.crc32(last_text(completion).encode()) % 2) for completion in completions]
+
+
+def tokenizer_for(template, eos_token="</s>"):
+    """With one of TRL's templates, whose tags are single tokens, as they are in that model's own tokenizer."""
+    made, source = tokenizer(trl_template(template)), trl_template(template)
+    tags = set(re.findall(r"<[|｜][^<>\s{}'\"]+>|<\w+\|>|</?(?:assistant|end_of_\w+|think)>|\[/?THINK\]", source))
+    made.add_tokens(sorted(tags | {eos_token}), special_tokens=True)
+    made.eos_token = eos_token
+    return made

@@ -1,6 +1,6 @@
 from dataclasses import dataclass, fields
 
-from trl_search.options import as_dict, option, require_range, require_values
+from trl_search.options import as_dict, option, require_range
 from trl_search.problems.config import ProblemConfig
 from trl_search.rewards.rewards import RewardOptions
 
