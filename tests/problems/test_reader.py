@@ -1,90 +1,14 @@
+import itertools
 import json
+import logging
 
-import pandas
 import pytest
-from datasets import Dataset, DatasetDict
 
-from tests import tiny
-from trl_search.answers.reference import read_reference, reference_text
+from tests.problems.reading import asked, read, sums
+from trl_search.answers.reference import read_reference, require_reference
 from trl_search.errors import InputError
 from trl_search.problems.config import INSTRUCTION, ProblemConfig
-from trl_search.problems.reader import ProblemReader
-
-ANSWERS = ["025", "1,200", "1/2", "3.10", "None", "NA", "2020-01-01"]
-ROWS = [{"question": f'Café {n}; say "how many",\nplease?', "answer": answer} for n, answer in enumerate(ANSWERS)]
-LINES = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)
-
-
-def read(source, **config):
-    return list(ProblemReader(source, ProblemConfig(**config), read_reference))
-
-
-def table(separator=",", **changes):
-    return pandas.DataFrame(ROWS).rename(columns=changes).to_csv(index=False, sep=separator)
-
-
-FILES = {
-    "plain.jsonl": LINES,
-    "windows.jsonl": "\ufeff" + LINES.replace("\n", "\r\n\r\n"),
-    "list.json": json.dumps(ROWS, indent=2),
-    "lines.json": LINES,
-    "plain.csv": table(),
-    "plain.tsv": table("\t"),
-    "excel.CSV": "\ufeff" + table(";", question=" Question ", answer="ANSWER").replace("\n", "\r\n") + ";\r\n\r\n",
-}
-
-
-@pytest.mark.parametrize("name", FILES)
-def test_every_text_file_gives_the_same_problems_with_answers_as_typed(name, tmp_path):
-    (tmp_path / name).write_bytes(FILES[name].encode())
-    assert [(problem.id, problem.answer) for problem in read(tmp_path / name)] == [
-        (each.id, each.answer) for each in read(ROWS)
-    ]
-    assert [problem.answer for problem in read(tmp_path / name)] == ANSWERS
-
-
-@pytest.mark.parametrize(
-    "header",
-    [
-        "question;answer;notes (who, when, where)",
-        "question\tanswer\tnotes; who, when, where",
-        'question,answer,"notes; who; when; where"',
-        '"question";"answer";"notes, who, when, where"',
-        "question,answer,teacher's notes",
-    ],
-)
-def test_a_separator_in_a_columns_name_is_not_taken_for_the_files(header, tmp_path):
-    separator = header.replace('"', "")[len("question")]
-    (tmp_path / "rows.csv").write_text(f"{header}\r\nP{separator}025{separator}x\r\n")
-    assert [problem.answer for problem in read(tmp_path / "rows.csv")] == ["025"]
-
-
-def test_every_kind_of_dataset_gives_the_same_problems(tmp_path):
-    dataset = Dataset.from_list(ROWS)
-    dataset.to_parquet(tmp_path / "rows.parquet")
-    dataset.save_to_disk(tmp_path / "saved")
-    DatasetDict(train=dataset, test=dataset.select([0])).save_to_disk(tmp_path / "splits")
-    dataset.to_parquet(tmp_path / "repository" / "train.parquet")
-    folders = [tmp_path / name for name in ("rows.parquet", "saved", "splits", "repository")]
-    for source in (
-        dataset,
-        dataset.with_format("numpy"),
-        dataset.to_iterable_dataset(),
-        pandas.DataFrame(ROWS),
-        *folders,
-    ):
-        assert read(source) == read(ROWS)
-
-
-def test_answers_may_mix_numbers_and_text(tmp_path):
-    answers = [9007199254740993, 2.5, "x", 1e-5]
-    (tmp_path / "mixed.jsonl").write_text("\n".join(json.dumps({"input": f"{n}?", "target": n}) for n in answers))
-    assert [reference_text(problem.answer) for problem in read(tmp_path / "mixed.jsonl")] == [
-        "9007199254740993",
-        "2.5",
-        "x",
-        "0.00001",
-    ]
+from trl_search.problems.reader import LOOK_AHEAD, ProblemReader
 
 
 @pytest.mark.parametrize(
@@ -133,23 +57,6 @@ def test_bad_input_names_its_cause(source, config, message):
         read(source, **config)
 
 
-@pytest.mark.parametrize(
-    ("name", "content", "message"),
-    [
-        ("old.csv", "question,answer\ncafé,1\n".encode("cp1252"), "not UTF-8"),
-        ("twice.csv", b"question,answer,answer\nP,1,2\n", "two columns named 'answer'"),
-        ("open.csv", b'question,answer\n"P,1\nQ,2\n', "unexpected end of data"),
-        ("title.csv", b"Week 3\n\nquestion,answer\nP,1\n", "'Week 3'; delete any lines above the real header"),
-        ("cut.json", b'[{"question": "P"', "Cannot read"),
-        ("sheet.xlsx", b"PK", ".jsonl, .json, .csv"),
-    ],
-)
-def test_a_file_that_cannot_be_trusted_is_refused(name, content, message, tmp_path):
-    (tmp_path / name).write_bytes(content)
-    with pytest.raises(InputError, match=message):
-        read(tmp_path / name)
-
-
 def test_bad_rows_are_skipped_by_name_and_do_not_count_towards_the_limit(tmp_path):
     good = json.dumps({"question": "P", "answer": 1})
     rows = [
@@ -176,56 +83,96 @@ def test_bad_rows_are_skipped_by_name_and_do_not_count_towards_the_limit(tmp_pat
     assert all(reason is part is None or part in reason for reason, part in zip(reasons, expected, strict=True))
 
 
-def test_an_unquoted_thousands_separator_is_not_misread(tmp_path):
-    (tmp_path / "rows.csv").write_text("question,answer\nP,1,200\nQ,5\n")
-    assert [problem.skipped and problem.skipped[:21] for problem in read(tmp_path / "rows.csv")] == [
-        "line 2 has more cells",
-        None,
+def reasons(answers, check=read_reference, others=3):
+    rows = [{"question": "P", "answer": answer} for answer in answers]
+    problems = list(ProblemReader(iter([rows[0], *sums(others), *rows[1:]]), ProblemConfig(), check))
+    return [problem.skipped for problem in problems if problem.columns["question"] == "P"]
+
+
+def test_every_row_of_a_conflict_is_skipped_however_far_apart_they_are():
+    conflict = "it is in a conflict: rows 1 and 1503 have its prompt and different references"
+    assert reasons([4, 4, 5], others=1500) == [conflict] * 3
+
+
+@pytest.mark.parametrize(
+    "answers",
+    [(18, "18.0"), ("1,000", 1000.0), (r"\frac{1}{2}", 0.5), ("Yes", True), ("9*2 = 18\n#### 18", r"So \boxed{18}.")],
+)
+def test_references_that_differ_in_spelling_or_working_are_a_repeat(answers):
+    assert reasons(answers) == [None, "it repeats row 1"]
+
+
+def test_an_unusable_reference_conflicts_with_nothing():
+    assert reasons(["proof", 4]) == ["the reference is the placeholder 'proof'", None]
+
+
+def test_other_rewards_have_conflicts_only_where_references_can_be_compared():
+    prose = [
+        "It rains because the warm air rises, cools and drops its water.",
+        "Nobody knows why it ever rains there at all.",
     ]
+    assert reasons([None, None], None) == reasons(prose, None) == [None, "it repeats row 1"]
+    for answers, check in (([4, 5], None), ([{"x": 1}, {"x": 2}], None), (prose, require_reference)):
+        assert ["conflict" in reason for reason in reasons(answers, check)] == [True, True]
 
 
-def test_test_problems_are_excluded_however_they_are_spaced_or_wrapped(tmp_path):
-    held_out = "Ann has 12 pears and gives 5 of them to her brother Tom. How many pears does Ann have left?"
-    (tmp_path / "test.jsonl").write_text(
-        json.dumps({"problem": held_out}) + "\n" + json.dumps({"problem": "Find 2+2."})
-    )
-    questions = [
-        held_out.upper().replace(".", " ."),
-        f"Answer briefly. {held_out}",
-        "find 2 + 2",
-        "Find 2-2.",
-        held_out.replace("12", "30").replace("5", "8"),
+def test_many_conflicts_stop_the_run_with_a_template_that_cures_them():
+    rows = [
+        {
+            "id": f"r{n}",
+            "setup": f"Ana has {n} pears.",
+            "question": "How many?",
+            "rationale": f"{n}, " * 20,
+            "answer": n,
+        }
+        for n in range(12)
     ]
-    problems = read(
-        [{"question": question, "answer": 1} for question in questions], exclude=[str(tmp_path / "test.jsonl")]
-    )
-    assert [bool(problem.skipped) for problem in problems] == [True, True, True, False, False]
+    with pytest.raises(InputError, match="12 rows.*'id', 'setup', 'rationale'.*`prompt_template`") as error:
+        read(rows + sums(100))
+    assert "'{setup} {question}'" in str(error.value)
+    assert asked(rows, prompt_template="{setup} {question}")[7] == ("Ana has 7 pears. How many?", "7")
 
 
-def test_images_come_from_folders_datasets_and_paths(tmp_path):
-    for color in ("red", "blue"):
-        tiny.picture(color).save(tmp_path / f"{color}.png")
-    rows = [{"file_name": f"{color}.png", "question": "Find x", "answer": 1} for color in ("red", "blue", "lost")]
-    (tmp_path / "metadata.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    red, blue, lost = read(tmp_path)
-    assert red.id != blue.id and not blue.skipped and lost.skipped == "its image 'lost.png' cannot be read"
-    (same,) = read(Dataset.from_list([{"image": tiny.picture("red"), "question": "Find x", "answer": 1}]))
-    assert same.id == red.id
+def test_max_problems_reads_only_the_start_of_an_endless_stream():
+    numbers = itertools.count()
+    problems = read(({"question": f"P{n}", "answer": n} for n in numbers), max_problems=5)
+    assert [problem.answer for problem in problems] == [0, 1, 2, 3, 4]
+    assert next(numbers) == 5 + LOOK_AHEAD
 
 
-def test_placeholders_put_images_in_their_place():
-    (problem,) = read(
-        [{"images": [b"1", b"2", b"3"], "question": "Is <image3> like <image>? See <image3>.", "answer": 1}],
-        instruction="",
-    )
-    assert [part.get("text") for part in problem.messages[0]["content"]] == [
-        None,
-        "Is ",
-        None,
-        " like ",
-        None,
-        "? See ",
-        "(image 3)",
-        ".",
+def test_max_problems_reads_on_until_it_has_enough():
+    stream = ({"question": f"P{n}", "answer": n if n % 1000 == 0 else None} for n in itertools.count())
+    assert [problem.answer for problem in read(stream, max_problems=4) if not problem.skipped] == [0, 1000, 2000, 3000]
+
+
+def test_a_conflict_just_beyond_max_problems_counts():
+    problems = read([*sums(50), {"question": "What is 0 + 1?", "answer": 2}], max_problems=2)
+    assert [bool(problem.skipped) for problem in problems] == [True, False, False]
+
+
+def test_columns_may_first_have_values_in_any_row():
+    late = {"question": "P", "passage": "S", "choices": ["x", "y"], "answer": "B"}
+    assert asked(iter([*sums(1500), late]))[-1] == ("S\n\nP\n\nA. x\nB. y", "B")
+    assert asked([*({"question": f"P{n}"} for n in range(300)), {"question": "Q", "answer": 1}])[-1] == ("Q", "1")
+
+
+def test_a_solution_does_not_stand_in_for_a_missing_answer():
+    rows = [{"problem": "P", "solution": "So 2.", "answer": 2}, {"problem": "Q", "solution": "So 3.", "answer": None}]
+    assert asked(rows) == [("P", "2"), "the reference is empty"]
+
+
+def test_ids_are_those_in_users_run_folders():
+    rows = [{"question": "P", "answer": 1, "tools": []}, {"question": "Q", "choices": ["x", "y"], "answer": 1}]
+    assert [problem.id for problem in read(rows)] == ["705bcdfa116e9276", "39691f5179276bc1"]
+
+
+def test_the_first_prompt_and_reference_are_logged_as_they_are_used(caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("trl_search"), "propagate", True)
+    row = {"body": "Ana has 9.", "question": "Twice?", "answer": "9*2\n#### 18", "note": "easy"}
+    with caplog.at_level(logging.INFO, "trl_search"):
+        read([row | {"answer": None}, row, *sums(2)], system_prompt="Be brief.")
+    assert caplog.messages == [
+        "Reading the dataset: problems from `question`, context from `body`, references from `answer`. "
+        "Not used: `note`.",
+        f"The first problem, row 2:\n[system] Be brief.\n[user] Ana has 9.\n\nTwice?\n\n{INSTRUCTION}\n[reference] 18",
     ]
-    assert problem.images == [b"2", b"3", b"1"]

@@ -1,114 +1,109 @@
-"""Which columns hold the problem, the reference, the choices and the images."""
+"""The columns that make up a problem, and how one row's cells are read from them."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from trl_search.errors import BadProblem, InputError
-from trl_search.problems.config import ProblemConfig
-
-# In order of precedence.
-PROBLEM = ("prompt", "problem", "question", "input", "messages")
-ANSWER = ("answer", "final_answer", "solution", "target", "ground_truth", "answerKey", "golden", "completion")
-CHOICES = ("choices", "options")
-IMAGE = ("images", "image", "file_name")
+from trl_search.errors import BadProblem
+from trl_search.problems.choice_columns import ChoiceColumns
+from trl_search.problems.choice_references import ChoiceReading
+from trl_search.problems.choices import Choices, whole_number
+from trl_search.problems.context import Context
+from trl_search.problems.conversation import as_conversation
+from trl_search.problems.names import ANSWER as ANSWER
+from trl_search.problems.names import SPANS, cell, first_filled
+from trl_search.problems.table_numbers import with_decimal_point
 
 # Not the braces of a LaTeX command, such as \boxed{answer}.
 _FIELD = re.compile(r"(\\[a-zA-Z]+\{)?(?(1)(?!\{)[^{}]*\}|\{([^\W\d][\w. -]*)\})")
 
 
+def template_fields(template: str | None) -> list[str]:
+    return [field[2] for field in _FIELD.finditer(template or "") if field[2]]
+
+
 @dataclass(frozen=True)
 class Columns:
-    problem: str | None
-    answer: str | None
-    choices: str | None
-    image: str | None
-    template: str | None
+    """Where a role has several columns, a row uses the first that it has a value in."""
+
+    problems: tuple[str, ...] = ()
+    template: str | None = None
+    context: Context = Context()
+    system: str | None = None
+    tools: str | None = None
+    answers: tuple[str, ...] = ()
+    choices: ChoiceColumns = ChoiceColumns()
+    choice_reading: ChoiceReading = ChoiceReading()
+    decimal_commas: bool = False
+    class_names: dict[str, list[str]] = field(default_factory=dict)
+    """Of the `ClassLabel` columns that are used."""
+    images: tuple[str, ...] = ()
+    more_images: tuple[str, ...] = ()
+    """Such as `image_1` to `image_7`. A row uses them all."""
+    unused: tuple[str, ...] = ()
+    """The other columns with text."""
+
+    @property
+    def image(self) -> str | None:
+        return next(iter((*self.images, *self.more_images)), None)
 
     def __str__(self) -> str:
-        problem = self.problem or "prompt_template"
-        answer = self.answer or ("the last assistant turn" if problem.lower() == "messages" else None)
-        roles = {"problems": problem, "references": answer, "choices": self.choices, "images": self.image}
-        return ", ".join(f"{role} from `{name}`" for role, name in roles.items() if name)
+        roles = {
+            "problems": self.problems or ("prompt_template",),
+            "context": (*self.context.before, *self.context.after),
+            "system prompts": (self.system,),
+            "tools": (self.tools,),
+            "choices": self.choices.names,
+            "images": (*self.images, *self.more_images),
+            "references with decimal commas" if self.decimal_commas else "references": self.answers,
+        }
+        return ", ".join(
+            f"{role} from `{'`, `'.join(map(str, names))}`" for role, names in roles.items() if any(names)
+        )
 
-    def fill_template(self, row: dict[str, Any]) -> str:
+    def as_template(self) -> str:
+        """For a message that suggests a `prompt_template`."""
+        names = *self.context.before, *self.problems[:1], *self.context.after
+        return self.template or " ".join(f"{{{name}}}" for name in names)
+
+    def question(self, row: dict[str, Any]) -> Any:
+        if not self.template:
+            return cell(row, first_filled(row, self.problems))
+
         def value(field: re.Match[str]) -> str:
             if field[1]:
                 return field[0]
-            if (found := cell(row, field[2])) is None:
+            if (found := self._value(row, field[2])) is None:
                 raise BadProblem(f"it has no {field[2]!r}")
             return str(found)
 
-        return _FIELD.sub(value, self.template or "")
+        return _FIELD.sub(value, self.template)
 
+    def reference(self, row: dict[str, Any]) -> Any:
+        name = first_filled(row, self.answers)
+        answer = as_conversation(self._value(row, name))
+        if name in SPANS and isinstance(answer, list):
+            if len(set(answer)) > 1:
+                raise BadProblem(f"its references {answer[:3]} may be alternatives, or parts of one answer")
+            return answer[0] if answer else None
+        return with_decimal_point(answer) if self.decimal_commas else answer
 
-def cell(row: dict[str, Any], name: str | None) -> Any:
-    """A column's value. Dots lead into nested fields, and letter case and spaces do not matter."""
-    if name is None or name in row:
-        return row.get(name or "")
-    if matches := [key for key in row if _fold(key) == _fold(name)]:
-        return row[matches[0]]
-    head, dot, rest = name.partition(".")
-    return cell(inner, rest) if dot and isinstance(inner := cell(row, head), dict) else None
+    def choice_reference(self, row: dict[str, Any], choices: Choices, answer: Any) -> Any:
+        """The reference of a row that has choices, before it is read as a letter."""
+        if isinstance(answer, list) and len(answer) == 1 and not isinstance(answer[0], dict):
+            answer = answer[0]
+        if (name := first_filled(row, self.answers)) == self.choices.right and name:
+            return choices.by_text(answer)
+        # A class that is called "choice1" or "2" stands for its place, unless the classes are the options themselves.
+        if name in self.class_names and not all(map(choices.by_text, self.class_names[name])):
+            is_named = whole_number(answer) is None and (choices.by_label(answer) or choices.by_text(answer))
+            if not is_named and answer in self.class_names[name]:
+                return choices.by_index(self.class_names[name].index(answer)) or answer
+        return answer
 
-
-def choose_columns(
-    sample: Sequence[dict[str, Any]],
-    config: ProblemConfig,
-    source: str,
-    needs_reference: bool,
-    answer_names: Sequence[str] = ANSWER,
-) -> Columns:
-    """From the first rows of `source`. Raises `InputError` if a column is missing or two fit equally well."""
-    names = list(dict.fromkeys(name for row in sample for name in row))
-    listed = f"Its columns are: {', '.join(map(repr, names))}."
-
-    def find(option: str, given: str | None, usual: Sequence[str]) -> str | None:
-        for wanted in [given] if given else usual:
-            matches = [name for name in names if _fold(name) == _fold(wanted)]
-            if given in matches:
-                return given
-            if len(matches) > 1:
-                raise InputError(f"{source} has both {matches[0]!r} and {matches[1]!r}. Name one in `{option}`.")
-            if any(cell(row, wanted) is not None for row in sample) or (given and matches):
-                return matches[0] if matches else wanted
-        if given:
-            raise InputError(f"`{option}` names {given!r}, which {source} does not have. {listed}")
-        return None
-
-    template = config.prompt_template
-    problem = None if template else find("problem_column", config.problem_column, PROBLEM)
-    answer = find("answer_column", config.answer_column, (*answer_names, "reward_model.ground_truth"))
-    used = [find("prompt_template", field[2], ()) for field in _FIELD.finditer(template or "") if field[2]]
-    if template and not used:
-        raise InputError(f"`prompt_template` names no column in braces. {listed}")
-    if not template and not problem:
-        raise InputError(f"{source} has none of the columns {', '.join(PROBLEM)}. {listed} Set `problem_column`.")
-    if answer and answer in (problem, *used):
-        raise InputError(f"The prompt would give away the reference, {answer!r}.")
-    if needs_reference and not answer and not any(_ends_in_reply(cell(row, problem)) for row in sample):
-        raise InputError(f"{source} has none of the columns {', '.join(ANSWER)}. {listed} Set `answer_column`.")
-
-    choices = find("prompt_template", None, CHOICES)
-    if choices and all(isinstance(cell(row, choices), str | None) for row in sample):
-        if choices not in used and any(cell(row, choices) for row in sample):
-            raise InputError(f"{choices!r} in {source} is text, not a list. Place it with `prompt_template`.")
-        choices = None
-    # Only in an image folder does `file_name` name an image.
-    image = find("image_column", config.image_column, IMAGE[:2])
-    if not image and any(
-        re.search(r"(?i)\.(png|jpe?g|webp|gif|bmp|tiff?)$", str(row.get(IMAGE[2]))) for row in sample
-    ):
-        image = IMAGE[2]
-    return Columns(problem, answer, choices, image, template)
-
-
-def _ends_in_reply(value: Any) -> bool:
-    return isinstance(value, list) and any(
-        isinstance(turn, dict) and turn.get("role") == "assistant" for turn in value[-1:]
-    )
-
-
-def _fold(name: Any) -> str:
-    return re.sub(r"[\s_-]", "", str(name)).casefold()
+    def _value(self, row: dict[str, Any], name: str | None) -> Any:
+        value = cell(row, name)
+        if name not in self.class_names or value is None:
+            return value
+        names = dict(enumerate(self.class_names[name]))  # A hidden label is -1.
+        return [names.get(index) for index in value] if isinstance(value, list) else names.get(value)

@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 
 from trl_search.errors import InputError
-from trl_search.options import as_dict, option, require_range
+from trl_search.options import as_dict, option, require_choice, require_range
 
 INSTRUCTION = r"Solve this step by step, and put your final answer in \boxed{}."
 
@@ -14,6 +14,14 @@ class ProblemConfig:
     answer_column: str | None = option(None, "Column with the reference. Dots reach into nested fields.")
     image_column: str | None = option(None, "Column with the image or images.")
     prompt_template: str | None = option(None, "Builds the problem from several columns: '{context}\\n{question}'.")
+    choice_reference: str | None = option(
+        None,
+        "Whether a number as the reference is an option's text or its index. By default the whole column tells.",
+        choices=["text", "from_0", "from_1"],
+    )
+    decimal_mark: str | None = option(
+        None, "The decimal mark of the references. By default a table's column tells.", choices=[".", ","]
+    )
     instruction: str = option(INSTRUCTION, "Added to each problem that has a reference. Empty for none.")
     system_prompt: str | None = option(None, "System message for problems that have none.")
     chat_template_kwargs: dict | str | None = option(None, "Arguments of the chat template, as JSON.")
@@ -28,6 +36,7 @@ class ProblemConfig:
 
     def __post_init__(self) -> None:
         require_range(self, "num_few_shot", "max_problems", low=1)
+        require_choice(self, *(name for name in ("choice_reference", "decimal_mark") if getattr(self, name)))
         self.chat_template_kwargs = as_dict(self, "chat_template_kwargs")
         if self.prompt_template and self.problem_column:
             raise InputError("`prompt_template` and `problem_column` both say what the problem is. Give one.")

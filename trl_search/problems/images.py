@@ -21,6 +21,15 @@ def read_images(cell: Any, folder: Path) -> list[bytes]:
     return [_read(item, folder) for item in items if item is not None and item != ""]
 
 
+def is_image(cell: Any) -> bool:
+    """Whether a cell holds an image or an image's path, and not a caption or an id."""
+    if isinstance(cell, list | tuple):
+        return any(map(is_image, cell))
+    if isinstance(cell, str | Path):
+        return bool(re.search(r"(?i)\.(png|jpe?g|webp|gif|bmp|tiff?)$", str(cell)))
+    return "bytes" in cell if isinstance(cell, dict) else isinstance(cell, bytes) or hasattr(cell, "save")
+
+
 def embed_images(cell: Any) -> Any:
     """An undecoded cell of `datasets` with its files inside, so that it can leave this machine and names no folder."""
     if not isinstance(cell, dict):

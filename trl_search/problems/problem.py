@@ -7,13 +7,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from trl_search.answers.reference import read_reference, reference_text
+from trl_search.answers.reference import read_reference
 from trl_search.errors import BadProblem
-from trl_search.messages import Messages, append_text, content_text, from_plain_text, last_text
-from trl_search.problems.choices import read_choices
-from trl_search.problems.columns import Columns, cell
+from trl_search.problems.columns import Columns
 from trl_search.problems.config import ProblemConfig
+from trl_search.problems.conversation import read_messages, read_tools
 from trl_search.problems.images import place_images, read_images
+from trl_search.problems.messages import Messages, append_text, content_text, from_plain_text, last_text
+from trl_search.problems.names import cell, first_filled, is_filled
 from trl_search.search.tree import Tree
 
 MAX_LENGTH = 2_000_000
@@ -24,7 +25,7 @@ class Problem:
     row: int
     """Its place in the input, from 1."""
     id: str = ""
-    """A hash of the messages and images: the same problem has the same id in every file and run."""
+    """A hash of the messages, images and tools: the same problem has the same id in every file and run."""
     messages: Messages = field(default_factory=list)
     """What the model is asked."""
     answer: Any = None
@@ -36,6 +37,7 @@ class Problem:
     skipped: str | None = None
     """Why it cannot be searched."""
     tools: list[dict[str, Any]] | None = None
+    """The JSON schemas of the tools that the model may call."""
 
     @property
     def text(self) -> str:
@@ -69,74 +71,74 @@ class Problem:
 
 def make_problem(number: int, row: dict[str, Any], columns: Columns, config: ProblemConfig, folder: Path) -> Problem:
     """Raises `BadProblem` if the row cannot be made into a prompt."""
-    asked = columns.fill_template(row) if columns.template else cell(row, columns.problem)
+    images = _images(row, columns, folder)
+    messages, reply = _question(row, columns, has_images=bool(images))
+    answer = columns.reference(row) if columns.answers else reply
+
+    options: list[str] = []
+    if columns.choices.names and (choices := columns.choices.read(row)).texts:
+        messages, options = choices.listed_after(messages), choices.texts
+        if answer is not None:
+            answer = columns.choice_reading.letter(choices, columns.choice_reference(row, choices, answer))
+    if answer is not None and not _says_how_to_answer(last_text(messages), config.instruction):
+        messages = append_text(messages, f"\n\n{config.instruction}")
+    system = own if is_filled(own := cell(row, columns.system)) else config.system_prompt
+    if system and messages[0]["role"] != "system":
+        messages = [{"role": "system", "content": str(system)}, *messages]
+
+    messages, images = place_images(messages, images) if images else (list(map(_text_only, messages)), [])
+    tools = read_tools(cell(row, columns.tools)) if columns.tools else None
+    return Problem(number, _identify(messages, images, tools), messages, answer, options, images, row, tools=tools)
+
+
+def _images(row: dict[str, Any], columns: Columns, folder: Path) -> list[bytes]:
+    images = read_images(cell(row, first_filled(row, columns.images)), folder) if columns.images else []
+    for name in columns.more_images:
+        # A numbered column keeps its place for `<image 2>`, even if it repeats a picture. Others may be copies.
+        keeps_place = name[-1].isdigit() and not columns.images
+        images += [image for image in read_images(cell(row, name), folder) if keeps_place or image not in images]
+    return images
+
+
+def _question(row: dict[str, Any], columns: Columns, has_images: bool) -> tuple[Messages, str | None]:
+    """The messages with their context, and the reply that a conversation ends in."""
+    asked = columns.question(row)
     from_a_run = "problem_id" in row and isinstance(asked, str)
-    messages = from_a_run and from_plain_text(asked) or _conversation(asked)
+    messages = from_a_run and from_plain_text(asked) or read_messages(asked)
     reply = messages.pop()["content"] if messages and messages[-1]["role"] == "assistant" else None
-    answer = cell(row, columns.answer) if columns.answer else reply and content_text(reply)
-    images = read_images(cell(row, columns.image), folder)
-    if not messages or messages[-1]["role"] != "user" or not (last_text(messages).strip() or images):
+    if messages and messages[-1]["role"] != "user":
+        raise BadProblem(f"it has no question: its last turn has the role {messages[-1]['role']!r}")
+    if not messages or not (last_text(messages).strip() or has_images):
         raise BadProblem("it has no question")
+    messages = columns.context.join(messages, row)
     if (length := sum(len(content_text(message["content"])) for message in messages)) > MAX_LENGTH:
         raise BadProblem(f"it has {length:,} characters; the limit is {MAX_LENGTH:,}")
+    return messages, reply and content_text(reply)
 
-    choices = read_choices(cell(row, columns.choices))
-    if choices.texts:
-        if choices.listing() not in last_text(messages):
-            messages = append_text(messages, f"\n\n{choices.listing()}")
-        if answer is not None:
-            answer = choices.letter_of(answer) or choices.letter_of(read_reference(answer).text)
-            if answer is None:
-                raise BadProblem(f"its reference {reference_text(cell(row, columns.answer))[:40]!r} is not a choice")
-    # A problem that already says how to answer, as the rows of an earlier run do, is not told twice.
-    told = (
-        config.instruction in last_text(messages)
-        or r"\boxed" in config.instruction
-        and r"\boxed" in last_text(messages)
-    )
-    if answer is not None and not told:
-        messages = append_text(messages, f"\n\n{config.instruction}")
-    if config.system_prompt and messages[0]["role"] != "system":
-        messages = [{"role": "system", "content": config.system_prompt}, *messages]
 
-    if images:
-        messages, images = place_images(messages, images)
-    elif any(
-        part["type"] == "image" for turn in messages if isinstance(turn["content"], list) for part in turn["content"]
-    ):
+def _says_how_to_answer(text: str, instruction: str) -> bool:
+    """The rows of an earlier run do, and are not told twice."""
+    return instruction in text or r"\boxed" in instruction and r"\boxed" in text
+
+
+def _text_only(message: dict[str, Any]) -> dict[str, Any]:
+    if isinstance(message["content"], str):
+        return message
+    if any(part["type"] == "image" for part in message["content"]):
         raise BadProblem("its text points to an image that it does not have")
-    else:
-        messages = [{**message, "content": content_text(message["content"])} for message in messages]
-    return Problem(number, _identify(messages, images), messages, answer, choices.texts, images, row)
+    return {**message, "content": content_text(message["content"])}
 
 
-def _conversation(value: Any) -> Messages:
-    if not isinstance(value, list):
-        if isinstance(value, dict):
-            raise BadProblem(f"its problem has fields ({', '.join(value)}); name one in `problem_column`, with a dot")
-        return [{"role": "user", "content": "" if value is None or value != value else str(value).strip()}]
-    try:
-        return [{"role": turn["role"], "content": _content(turn["content"])} for turn in value]
-    except (KeyError, TypeError) as error:
-        raise BadProblem("its messages do not each have a `role` and a `content` of text and images") from error
-
-
-def _content(content: Any) -> Any:
-    if isinstance(content, str):
-        return content
-    return [
-        {"type": "image"} if part["type"] == "image" else {"type": "text", "text": part["text"] + ""}
-        for part in content
-    ]
-
-
-def _identify(messages: Messages, images: list[bytes]) -> str:
+def _identify(messages: Messages, images: list[bytes], tools: Any) -> str:
     try:
         digest = hashlib.sha256(
-            "\0".join(f"{turn['role']}\0{content_text(turn['content'])}" for turn in messages).encode()
+            "\0".join([f"{turn['role']}\0{content_text(turn['content'])}" for turn in messages]).encode()
         )
     except UnicodeEncodeError as error:
         raise BadProblem("its text holds half of a Unicode character") from error
     for image in images:
         digest.update(hashlib.sha256(image).digest())
+    calls = [turn.get("tool_calls") for turn in messages]
+    if tools or any(calls):
+        digest.update(json.dumps([tools, calls], sort_keys=True, default=str).encode())
     return digest.hexdigest()[:16]

@@ -1,28 +1,36 @@
 """All the problems of a source, with those that cannot be searched marked as skipped."""
 
+import json
 import logging
-import sqlite3
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
 from itertools import chain, islice
-from pathlib import Path
 from typing import Any
 
+from trl_search.answers.reference import read_reference
 from trl_search.errors import BadProblem, InputError
-from trl_search.problems.columns import ANSWER, choose_columns
 from trl_search.problems.config import ProblemConfig
+from trl_search.problems.held_out import read_held_out
+from trl_search.problems.layout import choose_columns, survey_rows
+from trl_search.problems.lost_parts import require_whole_questions
+from trl_search.problems.messages import parts
+from trl_search.problems.names import ANSWER
 from trl_search.problems.overlap import HeldOut
 from trl_search.problems.problem import Problem, make_problem
-from trl_search.problems.rows import Rows, open_rows
+from trl_search.problems.repeats import REPEATED as REPEATED
+from trl_search.problems.repeats import SkippedRows
+from trl_search.problems.replay import Reopened
+from trl_search.problems.rows import Row, Rows, open_rows
 
 logger = logging.getLogger(__name__)
 
-SAMPLE_ROWS = 200
-EXCLUDED, REPEATED = "it overlaps an excluded set", "it repeats row"
+EXCLUDED = "it overlaps an excluded set"
+LOOK_AHEAD = 1000
+"""Rows that are read beyond `max_problems`, to judge the columns by."""
+MAX_LOGGED = 4000
 
 
 class ProblemReader:
-    """Chooses the columns at once, and then streams the problems, once.
+    """Goes through the rows at once, to choose the columns and find what to skip. Then it streams the problems.
 
     `check_reference` raises `BadProblem` for a reference that the reward cannot use. Without it, none is needed.
     """
@@ -36,57 +44,79 @@ class ProblemReader:
     ):
         self.rows: Rows = open_rows(source)
         self.config, self._check_reference = config, check_reference
-        items = iter(self.rows.items)
-        head = list(islice(items, SAMPLE_ROWS))
-        self._items = chain(head, items)
-        if not (sample := [row for row in head if isinstance(row, dict)]):
-            raise InputError(f"{self.rows.name} has no rows" + (f" that can be read: {head[0]}." if head else "."))
-        self.columns = choose_columns(sample, config, self.rows.name, check_reference is not None, answer_names)
-        logger.info("Reading %s: %s.", self.rows.name, self.columns)
+        self._limit = config.max_problems and config.max_problems + LOOK_AHEAD
+        items = self.rows.repeatable()
+        self._items = Reopened(lambda: islice(items, self._limit))
+        excluded = chain.from_iterable(read_held_out(each, config) for each in config.exclude or ())
+        held_out = HeldOut(excluded) if config.exclude else None
+        while True:
+            survey = survey_rows(self._items, self.rows.name, config)
+            self.columns = choose_columns(survey, self.rows, config, check_reference is not None, answer_names)
+            count = self._find_skipped(held_out)
+            usable = count - len(self._skipped)
+            if self._limit is None or count < self._limit or usable >= (config.max_problems or 0):
+                break
+            self._limit *= 2
+        require_whole_questions(self._items, self.columns, self.rows.name)
+        unused = f" Not used: `{'`, `'.join(self.columns.unused)}`." if self.columns.unused else ""
+        logger.info("Reading %s: %s.%s", self.rows.name, self.columns, unused)
+        if not usable:
+            row, reason = next(iter(self._skipped))
+            raise InputError(f"No row of {self.rows.name} can be used, reading {self.columns}. Row {row}: {reason}.")
 
     def __iter__(self) -> Iterator[Problem]:
-        config, usable, first_skipped = self.config, 0, None
-        held_out = HeldOut(chain.from_iterable(map(_read_held_out, config.exclude))) if config.exclude else None
-        with closing(sqlite3.connect("")) as seen:  # On disk, so that memory does not grow with the input.
-            seen.execute("CREATE TABLE seen (id TEXT PRIMARY KEY, row INTEGER) WITHOUT ROWID")
-            for number, row in enumerate(self._items, 1):
-                problem = self._read(number, row)
-                if not problem.skipped and held_out and held_out.overlaps(problem, config.instruction):
-                    problem.skipped = EXCLUDED
-                elif (
-                    not problem.skipped
-                    and not seen.execute("INSERT OR IGNORE INTO seen VALUES (?, ?)", (problem.id, number)).rowcount
-                ):
-                    (first,) = seen.execute("SELECT row FROM seen WHERE id = ?", (problem.id,)).fetchone()
-                    problem.skipped = f"{REPEATED} {first}"
-                if problem.skipped:
-                    first_skipped = first_skipped or problem
-                yield problem
-                usable += not problem.skipped
-                if usable == config.max_problems:
-                    break
-        if first_skipped and not usable:
-            raise InputError(
-                f"No row of {self.rows.name} can be used, reading {self.columns}. "
-                f"Row {first_skipped.row}: {first_skipped.skipped}."
-            )
+        skipped, usable = iter(self._skipped), 0
+        next_skipped, reason = next(skipped, (0, ""))
+        for number, row in enumerate(self._items, 1):
+            problem = self._read(number, row)
+            if number == next_skipped:
+                problem.skipped = reason
+                next_skipped, reason = next(skipped, (0, ""))
+            if not problem.skipped and (usable := usable + 1) == 1:
+                logger.info("%s", self._describe(problem))
+            yield problem
+            if usable == self.config.max_problems:
+                return
 
-    def _read(self, number: int, row: dict[str, Any] | BadProblem) -> Problem:
+    def _read(self, number: int, row: Row) -> Problem:
         if isinstance(row, BadProblem):
             return Problem(number, skipped=str(row))
-        problem = Problem(number, columns=row)
         try:
-            problem = make_problem(number, row, self.columns, self.config, self.rows.folder)
-            if self._check_reference:
-                self._check_reference(problem.answer)
+            return make_problem(number, row, self.columns, self.config, self.rows.folder)
         except BadProblem as reason:
-            problem.skipped = str(reason)
-        return problem
+            return Problem(number, columns=row, skipped=str(reason))
+
+    def _find_skipped(self, held_out: HeldOut | None) -> int:
+        """Returns the number of rows."""
+        self._skipped, count = SkippedRows(needs_reference=self._check_reference is not None), 0
+        for count, row in enumerate(self._items, 1):
+            problem = self._read(count, row)
+            if not problem.skipped and self._check_reference:
+                try:
+                    self._check_reference(problem.answer)
+                except BadProblem as reason:
+                    problem.skipped = str(reason)
+            if not problem.skipped and held_out is not None and held_out.overlaps(problem, self.config.instruction):
+                problem.skipped = EXCLUDED
+            self._skipped.add(problem)
+        conflicts = self._skipped.settle()
+        if conflicts and conflicts.are_many(count):
+            raise InputError(conflicts.explain(self._items, self.columns, self.rows.name))
+        return count
+
+    def _describe(self, problem: Problem) -> str:
+        lines = [f"The first problem, row {problem.row}:"]
+        if problem.tools:
+            lines.append(f"[tools] {_shortened(json.dumps(problem.tools, default=str))}")
+        for turn in problem.messages:
+            text = "".join(part.get("text", "<image>") for part in parts(turn["content"]))
+            calls = f" {json.dumps(turn['tool_calls'], default=str)}" if "tool_calls" in turn else ""
+            lines.append(f"[{turn['role']}] {_shortened(text + calls)}")
+        # Only the built-in checker takes the final answer out of a worked solution.
+        reference = problem.bare_answer if self._check_reference is read_reference else problem.answer
+        return "\n".join([*lines, f"[reference] {'none' if reference is None else _shortened(str(reference))}"])
 
 
-def _read_held_out(source: Any) -> Iterator[Problem]:
-    """`hub_id:config:split` names a split, by default `test`."""
-    if isinstance(source, str) and not Path(source).is_file():
-        name, config, split = [*source.split(":"), "", ""][:3]
-        source = open_rows(name, config or None, split or None, usual_split="test")
-    return (problem for problem in ProblemReader(source, ProblemConfig(instruction="")) if not problem.skipped)
+def _shortened(text: str) -> str:
+    half = MAX_LOGGED // 2
+    return text if len(text) <= MAX_LOGGED else f"{text[:half]} [{len(text) - MAX_LOGGED:,} characters] {text[-half:]}"

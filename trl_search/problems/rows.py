@@ -1,19 +1,27 @@
 """Rows from wherever users keep them. Files are read so that every value stays as it was typed."""
 
-import csv
-import json
+import glob
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from trl_search.errors import BadProblem, InputError
 from trl_search.problems.images import embed_images
+from trl_search.problems.json_files import read_json
+from trl_search.problems.replay import Recorded, Reopened
+from trl_search.problems.splits import Split
+from trl_search.problems.tables import Sheet, TextTable
+from trl_search.problems.text_files import file_type
 
 Row = dict[str, Any] | BadProblem
 UNNAMED = "the dataset"
-_FILE_TYPES = ".jsonl, .json, .csv, .tsv or .parquet"
+_JSON, _TEXT_TABLES, _SHEETS = (".jsonl", ".json", ".ndjson"), (".csv", ".tsv"), (".xlsx", ".xlsm", ".xls", ".ods")
+_FILE_TYPES = (*_JSON, *_TEXT_TABLES, *_SHEETS, ".parquet")
+_NOT_DATA = {"config.json", "dataset_info.json", "dataset_infos.json"}
 
 
 @dataclass
@@ -24,12 +32,18 @@ class Rows:
     """What relative image paths start from."""
     features: Any = None
     """The columns' types, if the source declares them."""
+    separators: frozenset[str] = frozenset()
+    """Those of the tables that the rows come from. A spreadsheet's is empty."""
 
     @property
     def public_name(self) -> str | None:
         """The Hub id, or of a file or folder just its last part."""
         path = Path(self.name).expanduser()
         return None if self.name == UNNAMED else path.resolve().name if path.exists() else self.name
+
+    def repeatable(self) -> Iterable[Row]:
+        """The items, to go through more than once."""
+        return self.items if isinstance(self.items, Reopened | Recorded | Sequence) else Recorded(self.items)
 
 
 def open_rows(
@@ -42,49 +56,123 @@ def open_rows(
     """`source` is a file, a folder, a Hub id, anything from `datasets`, a data frame or an iterable of mappings."""
     if isinstance(source, Rows):
         return source
+    wanted = Split(split, usual_split)
     if not isinstance(source, str | os.PathLike):
-        return _from_object(source, UNNAMED, split, usual_split)
+        return _from_object(source, UNNAMED, wanted)
 
     name, path = os.fspath(source), Path(source).expanduser()
-    path = next((file for file in sorted(path.glob("metadata.*")) if file.suffix in _READERS), path)
-    if path.is_file() and path.suffix.lower() in _READERS:
-        return Rows(_read_text(path), name, path.parent)
-    if path.is_file() and path.suffix.lower() != ".parquet":
-        raise InputError(f"Cannot read {name}: a file of problems is {_FILE_TYPES}.")
-    if not path.exists() and (path.suffix.lower() in (*_READERS, ".parquet") or name.startswith(("/", ".", "~"))):
+    if path.is_file():
+        return replace(_from_file(path, config, wanted), name=name)
+    if not path.exists() and (file_type(path) in _FILE_TYPES or name.startswith(("/", ".", "~"))):
         raise InputError(f"There is no file or folder {name}.")
+    try:
+        if path.exists() and (files := _files_in(path, config, wanted)):
+            folder = files[0].parent if files[0].name.startswith("metadata.") else path
+            return _joined([_from_file(file, config, wanted) for file in files], name, folder)
+        return replace(_from_object(_load(name, path, config, streaming), name, wanted), folder=path)
+    except InputError:
+        raise
+    except _load_errors() as error:
+        raise InputError(f"Cannot load {name} as a file, a folder or a dataset on the Hub: {error}") from error
+
+
+def _load_errors() -> tuple[type[Exception], ...]:
+    from datasets.exceptions import DatasetsError
+
+    return OSError, ValueError, DatasetsError
+
+
+def _load(name: str, path: Path, config: str | None, streaming: bool) -> Any:
+    import datasets
+
+    if _was_saved_to_disk(path):
+        return datasets.load_from_disk(path)
+    return datasets.load_dataset(str(path) if path.exists() else name, config, streaming=streaming)
+
+
+def _was_saved_to_disk(folder: Path) -> bool:
+    return (folder / "dataset_dict.json").exists() or (folder / "state.json").exists()
+
+
+def _files_in(folder: Path, config: str | None, split: Split) -> list[Path]:
+    """The files of a split, or none if the folder is left to `datasets`."""
+    if _was_saved_to_disk(folder):
+        return []
+    if metadata := [file for file in sorted(folder.glob("metadata.*")) if file_type(file) in _FILE_TYPES]:
+        return metadata[:1] if metadata[0].suffix != ".parquet" else []
+    card = folder / "README.md"
+    if card.is_file() and re.search(rb"(?m)^configs:", card.read_bytes()):
+        import datasets
+
+        splits = datasets.load_dataset_builder(str(folder), config).config.data_files
+        files = [Path(file) for file in splits[split.choose(str(folder), splits)]]
+        return files if all(file_type(file) in (*_JSON, *_TEXT_TABLES) for file in files) else []
+    files = [
+        file
+        for file in sorted(folder.rglob("*"))
+        if file_type(file) in _FILE_TYPES
+        and file.name not in _NOT_DATA
+        and file.is_file()
+        and not any(part.startswith((".", "__", "~$")) for part in file.relative_to(folder).parts)
+    ]
+    if config and not any(file_type(file) in _SHEETS for file in files):
+        raise InputError(f"{folder} has no config {config!r}. To read one of its folders or files, name that.")
+    if metadata := [file for file in files if file.name.startswith("metadata.")]:  # An image folder with splits.
+        metadata = split.files(folder, metadata)
+        return metadata if len(metadata) == 1 and metadata[0].suffix != ".parquet" else []
+    return split.files(folder, files) if files else []
+
+
+def _from_file(path: Path, config: str | None, split: Split) -> Rows:
+    suffix = file_type(path)
+    if suffix in _JSON:
+        return Rows(Reopened(lambda: map(_checked, read_json(path, split))), folder=path.parent)
+    if suffix in _TEXT_TABLES or suffix in _SHEETS:
+        table = Sheet(path, config) if suffix in _SHEETS else TextTable(path)
+        return Rows(Reopened(table.__iter__), folder=path.parent, separators=frozenset([table.separator]))
+    if suffix != ".parquet":
+        raise InputError(f"Cannot read {path}: a file of problems is {', '.join(_FILE_TYPES)}.")
 
     import datasets
 
     try:
-        if path.is_file():
-            dataset = datasets.IterableDataset.from_parquet(str(path))
-        elif any((path / marker).exists() for marker in ("state.json", "dataset_dict.json")):
-            dataset = datasets.load_from_disk(path)
-        else:
-            dataset = datasets.load_dataset(str(path) if path.exists() else name, config, streaming=streaming)
-    except (OSError, ValueError, datasets.exceptions.DatasetsError) as error:
-        raise InputError(f"Cannot load {name} as a file, a folder or a dataset on the Hub: {error}") from error
-    rows = _from_object(dataset, name, split, usual_split)
-    rows.folder = path.parent if path.is_file() else path
-    return rows
+        dataset = datasets.IterableDataset.from_parquet(glob.escape(str(path)))
+    except _load_errors() as error:
+        raise InputError(f"Cannot read {path} as Parquet: {error}") from error
+    return Rows(Reopened(lambda: _dataset_rows(dataset)), folder=path.parent, features=dataset.features)
 
 
-def _from_object(source: Any, name: str, split: str | None, usual_split: str) -> Rows:
+def _joined(parts: list[Rows], name: str, folder: Path) -> Rows:
+    features = parts[0].features
+    if any(part.features != features for part in parts):
+        if any("ClassLabel" in repr(part.features) for part in parts):
+            raise InputError(f"The files in {name} differ in their columns or class labels. Read each by itself.")
+        features = None
+    separators = frozenset(separator for part in parts for separator in part.separators)
+    items = Reopened(lambda: chain.from_iterable(part.items for part in parts))
+    return Rows(items, name, folder, features, separators)
+
+
+def _from_object(source: Any, name: str, split: Split) -> Rows:
     if isinstance(source, Mapping):
-        split = split or (next(iter(source)) if len(source) == 1 else usual_split)
-        if split not in source:
-            raise InputError(f"{name} has no split {split!r}. Choose one of: {', '.join(source)}.")
-        source = source[split]
+        source = source[split.choose(name, source)]
     if hasattr(source, "to_dict") and hasattr(source, "iloc"):
-        return Rows(source.astype(object).where(source.notna(), None).to_dict("records"), name)
-    if (features := getattr(source, "features", None)) is not None:
-        source = source.with_format(None)
-        images = [column for column, feature in features.items() if _undecoded(feature) != feature]
-        for column in images:
-            source = source.cast_column(column, _undecoded(features[column]))
-        source = (row | {column: embed_images(row[column]) for column in images} for row in source)
-    return Rows(map(_checked, source), name, features=features)
+        source = source.astype(object).where(source.notna(), None).to_dict("records")
+    features = getattr(source, "features", None)
+    items = Reopened(lambda: map(_checked, map(_plain, source)) if features is None else _dataset_rows(source))
+    is_stored = isinstance(source, Sequence) or hasattr(source, "num_rows")
+    return Rows(items if is_stored else iter(items), name, features=features)
+
+
+def _dataset_rows(dataset: Any) -> Iterator[Row]:
+    features, dataset = dataset.features, dataset.with_format(None)
+    images = [column for column, feature in features.items() if _undecoded(feature) != feature]
+    for column in images:
+        dataset = dataset.cast_column(column, _undecoded(features[column]))
+    for batch in dataset.iter(16 if images else 256):
+        batch |= {column: map(embed_images, batch[column]) for column in images}
+        for cells in zip(*batch.values(), strict=True):
+            yield dict(zip(batch, cells, strict=True))
 
 
 def _undecoded(feature: Any) -> Any:
@@ -96,58 +184,16 @@ def _undecoded(feature: Any) -> Any:
     return datasets.Image(decode=False) if isinstance(feature, datasets.Image) else feature
 
 
+def _plain(value: Any) -> Any:
+    """With lists and Python's numbers in place of NumPy's, which pandas hands out."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, Mapping):
+        return {key: _plain(inner) for key, inner in value.items()}
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    return list(map(_plain, value)) if isinstance(value, list) else value
+
+
 def _checked(row: Any) -> Row:
-    return dict(row) if isinstance(row, Mapping) else BadProblem("it is not an object with named fields")
-
-
-def _read_text(path: Path) -> Iterator[Row]:
-    try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            yield from _READERS[path.suffix.lower()](file)
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from error
-    except (csv.Error, json.JSONDecodeError) as error:
-        raise InputError(f"Cannot read {path}: {error}.") from error
-
-
-def _json_lines(file: Any) -> Iterator[Row]:
-    for number, line in enumerate(file, 1):
-        if line.strip():
-            try:
-                yield _checked(json.loads(line))
-            except ValueError as error:
-                yield BadProblem(f"line {number} is not JSON ({getattr(error, 'msg', error)})")
-
-
-def _json(file: Any) -> Iterator[Row]:
-    """A list of rows, or a row a line, which is what `Dataset.to_json` writes."""
-    is_list = file.read(4096).lstrip().startswith("[")
-    file.seek(0)
-    return map(_checked, json.load(file)) if is_list else _json_lines(file)
-
-
-def _table(file: Any) -> Iterator[Row]:
-    csv.field_size_limit(2**31 - 1)
-    first = next((line.rstrip("\r\n") for line in file if line.strip(" \t\r\n,;")), "")
-    file.seek(0)
-    sniffer = csv.Sniffer()
-    sniffer.preferred = ["\t", ";", ","]  # A column's name may well hold a comma.
-    has_columns = any(separator in first for separator in sniffer.preferred)
-    lines = csv.reader(file, delimiter=sniffer.sniff(first, "\t;,").delimiter if has_columns else ",", strict=True)
-    filled = (cells for cells in lines if any(map(str.strip, cells)))
-    header = next(filled, [])
-    while header and not header[-1].strip():
-        header.pop()
-    if repeated := {name for name in header if name.strip() and header.count(name) > 1}:
-        raise csv.Error(f"it has two columns named {repeated.pop()!r}")
-    for cells in filled:
-        if any(cells[len(header) :]):
-            yield BadProblem(
-                f"line {lines.line_num} has more cells than the header, {', '.join(header)[:60]!r}; delete any lines "
-                "above the real header, and put text with a separator in quotes"
-            )
-        else:
-            yield {name: cell.replace("\r\n", "\n") for name, cell in zip(header, cells, strict=False) if name.strip()}
-
-
-_READERS = {".jsonl": _json_lines, ".ndjson": _json_lines, ".json": _json, ".csv": _table, ".tsv": _table}
+    return row if isinstance(row, dict | BadProblem) else BadProblem("it is not an object with named fields")

@@ -1,0 +1,73 @@
+"""The problems of an excluded set. They need no references, and none may be missed."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from trl_search.errors import BadProblem, InputError
+from trl_search.problems.choice_columns import ChoiceColumns
+from trl_search.problems.columns import Columns, template_fields
+from trl_search.problems.config import ProblemConfig
+from trl_search.problems.layout import question_columns, rival_column, survey_rows
+from trl_search.problems.names import PROBLEM, cell, is_filled
+from trl_search.problems.problem import Problem, make_problem
+from trl_search.problems.rows import Rows, open_rows
+
+_BARE = ProblemConfig(instruction="")
+
+
+def read_held_out(source: Any, run: ProblemConfig) -> Iterator[Problem]:
+    """With the run's column options where the set has those columns, and otherwise by the usual names."""
+    rows = _open(source)
+    items = rows.repeatable()
+    survey = survey_rows(items, rows.name, run)
+
+    def if_present(option: str | None, *names: str) -> str | None:
+        return option if option and all(map(survey.has, names or [option])) else None
+
+    config = ProblemConfig(
+        problem_column=if_present(run.problem_column),
+        answer_column=if_present(run.answer_column),
+        image_column=if_present(run.image_column),
+        prompt_template=if_present(run.prompt_template, *template_fields(run.prompt_template)),
+    )
+    if not config.problem_column and not config.prompt_template and not any(map(survey.has, PROBLEM)):
+        raise InputError(
+            f"Cannot exclude {rows.name}: it has neither the run's problem columns nor a usual one. {survey.listed()} "
+            "Rename the column with its problems to `question`."
+        )
+    columns = question_columns(survey, rows, config, needs_reference=True)
+    rival = rival_column(survey, columns, config)
+
+    for number, row in enumerate(items, 1):
+        try:
+            if isinstance(row, BadProblem):
+                raise row
+            yield _problem(number, row, columns, rows)
+            if rival and is_filled(cell(row, rival)):  # Either column may be the question, so both are held out.
+                yield _problem(number, row, replace(columns, problems=(rival,)), rows)
+        except BadProblem as reason:
+            raise InputError(
+                f"Row {number} of the excluded set {rows.name} cannot be read, so it could not be kept out of the "
+                f"run: {reason}. Correct or delete that row."
+            ) from reason
+
+
+def _open(source: Any) -> Rows:
+    """`hub_id:config:split` names a split, by default `test`."""
+    if isinstance(source, str) and not Path(source).expanduser().exists():
+        name, config, split = [*source.split(":"), "", ""][:3]
+        return open_rows(name, config or None, split or None, usual_split="test")
+    return open_rows(source, usual_split="test")
+
+
+def _problem(number: int, row: dict[str, Any], columns: Columns, rows: Rows) -> Problem:
+    """The question with its options, as the run would ask it. Where the options cannot be read, without them."""
+    bare = replace(columns, answers=(), choices=ChoiceColumns(), tools=None)
+    problem = replace(make_problem(number, row, bare, _BARE, rows.folder), answer=None)
+    try:
+        choices = columns.choices.read(row)
+    except BadProblem:
+        return problem
+    return replace(problem, messages=choices.listed_after(problem.messages), choices=choices.texts)

@@ -1,0 +1,59 @@
+"""Notice a part of the question in a column with a name of the user's own. It may be a solution, so it never joins."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+from trl_search.errors import BadProblem, InputError
+from trl_search.problems.columns import Columns
+from trl_search.problems.conversation import all_text, read_messages
+from trl_search.problems.names import cell, fold, may_hold_the_solution
+
+MIN_ROWS = 10
+"""Fewer rows without numbers in their questions may be chance."""
+_MAY_BE_CONTEXT = {"description", "content", "statement", "sentence", "sentences", "evidence", "facts", "code"}
+_SIGNS = {
+    "numbers": "it has numbers, and the questions have none",
+    "name": "it is longer than the questions",
+    "options": "it is a list, and the references are letters that the questions lack",
+}
+_DIGIT = re.compile(r"\d")
+
+
+def require_whole_questions(rows: Iterable[Any], columns: Columns, source: str) -> None:
+    """Raises `InputError` if an unused column looks like a part of the question in most rows."""
+    names = [name for name in columns.unused if not may_hold_the_solution(name)]
+    if columns.template or not names:
+        return
+    signs: Counter[tuple[str, str]] = Counter()
+    count = 0
+    for row in rows:
+        try:
+            if isinstance(row, dict) and not cell(row, columns.image):
+                question = all_text(columns.context.join(read_messages(columns.question(row)), row))
+                signs.update((name, sign) for name in names if (sign := _sign(row, name, question, columns)))
+                count += 1
+        except BadProblem:
+            continue
+    for (name, sign), seen in signs.most_common():
+        if seen > count / 2 and (sign != "numbers" or seen >= MIN_ROWS):
+            cure = f"Add it with `prompt_template` '{{{name}}} {columns.as_template()}'"
+            raise InputError(
+                f"{name!r} in {source} is not used, and may be a part of the question: {_SIGNS[sign]}. "
+                f"{'Rename it to `choices`' if sign == 'options' else cure}, or leave it out with `prompt_template` "
+                f"'{columns.as_template()}'."
+            )
+
+
+def _sign(row: dict[str, Any], name: str, question: str, columns: Columns) -> str | None:
+    value = cell(row, name)
+    if isinstance(value, list) and len(value) > 1 and not columns.choices.names:
+        letter = str(columns.reference(row)).strip("() ")
+        if re.fullmatch("[A-J]", letter) and not re.search(rf"(?i)\b{letter} ?[.):]", question):
+            return "options"
+    if not isinstance(value, str) or len(value.split(maxsplit=3)) < 4:
+        return None
+    if fold(name) in _MAY_BE_CONTEXT and len(value) > len(question) and question not in value:
+        return "name"
+    return "numbers" if not _DIGIT.search(question) and _DIGIT.search(value) else None
