@@ -117,6 +117,7 @@ def test_answers_may_mix_numbers_and_text(tmp_path):
         ("cut.parquet", b"PAR1", "as Parquet"),
         ("ids.json", b'{"1": {"question": "P"}, "1": {"question": "Q"}}', "2 rows have the key '1'"),
         ("bare.tsv", b"What is 2+2?\t4\nWhat is 3+3?\t6\n", "no header.*Add a first line"),
+        ("words.tsv", b"Capital of Peru\tLima\nCapital of Chad\tN'Djamena\n", "no header.*Add a first line"),
         ("one.tsv", b"What is 2+2?\t4\n", "no header.*Add a first line"),
         ("mmlu.csv", b"Which is even?,1,2,3,3,B\nWhich is odd?,1,2,4,6,A\n", "Add a first line"),
         ("mixed.tsv", b'question\tanswer\nP\t1\n"Hi" he said\t2\n"two\nlines"\t3\n', "from line 3"),
@@ -254,6 +255,12 @@ def test_of_two_groups_in_a_json_file_one_must_be_named(tmp_path):
     with pytest.raises(InputError, match="easy, hard, with `dataset_split`"):
         read(path)
     assert asked(open_rows(path, split="hard")) == asked(ROWS[1:])
+
+
+@pytest.mark.parametrize("name", ["row.json", "row.jsonl"])
+def test_a_single_row_is_not_taken_for_a_wrapper_of_its_lists(name, tmp_path):
+    row = {"question": "P", "answer": 1, "parts": [{"question": "Q", "answer": 2}]}
+    assert asked(write(tmp_path / name, json.dumps(row))) == [("P", "1")]
 
 
 def test_a_passage_beside_the_rows_of_a_json_file_belongs_to_each(tmp_path):

@@ -129,6 +129,13 @@ LAYOUTS = {
         "Q",
         "7",
     ),
+    "two columns": ({"question": "Q", "A": "x", "B": "y", "answer": "y"}, f"Q\n\n{XY}", "B"),
+    "a quiz": ({"question": "Q", "Option A": "x", "Option B": "y", "Correct Option": "Option B"}, f"Q\n\n{XY}", "B"),
+    "MedQA": (
+        {"question": "Q", "options": [{"key": "A", "value": "x"}, {"key": "B", "value": "y"}], "answer": "y"},
+        f"Q\n\n{XY}",
+        "B",
+    ),
     "a hint": ({"question": "Q", "hint": "SECRET", "answer": 1}, "Q", "1"),
     "operands": ({"question": "The larger of 3 and 4?", "a": 3, "b": 4, "answer": 4}, "The larger of 3 and 4?", "4"),
     "sampled solutions": ({"question": "Q", "answer_1": "SECRET", "answer_2": "SECRET 2", "answer": 1}, "Q", "1"),
@@ -188,8 +195,9 @@ def test_a_story_under_an_unknown_name_is_noticed_without_any_conflict(column, s
 
 
 def test_options_under_an_unknown_name_are_noticed():
-    with pytest.raises(InputError, match="'picks'.*Rename it to `choices`"):
-        read([{"question": "Q", "picks": ["x", "y"], "answer": "B"}])
+    for picks in (["x", "y"], {"A": "x", "B": "y"}, {"options": ["x", "y"]}):
+        with pytest.raises(InputError, match="'picks'.*to a column `choices`"):
+            read([{"question": "Q", "picks": picks, "answer": "B"}])
     assert asked([{"question": "Q (A) x (B) y", "tags": ["x", "y"], "answer": "B"}]) == [("Q (A) x (B) y", "B")]
 
 
@@ -214,6 +222,12 @@ def test_options_under_an_unknown_name_are_noticed():
             r"`prompt_template`, as in '\{context.contexts\}'",
             {"prompt_template": "{context.contexts} {question}"},
             "S Q",
+        ),
+        (
+            {"question": {"text": "Q", "setup": "Ana has some pears."}},
+            "'{question.setup} {question.text}'",
+            {"prompt_template": "{question.setup} {question.text}"},
+            "Ana has some pears. Q",
         ),
         ({"question": {"en": "Q"}}, "`problem_column`, with a dot", {"problem_column": "question.en"}, "Q"),
         (

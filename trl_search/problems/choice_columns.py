@@ -103,7 +103,8 @@ def _series(columns: dict[str, str]) -> dict[str, tuple[str, ...]]:
 
 def _are_options(survey: Survey, prefix: str, names: tuple[str, ...], answers: tuple[str, ...]) -> bool:
     """`a` and `b` may be operands, and `answer_1` and `answer_2` solutions. The references tell."""
-    if prefix in _SURELY_OPTIONS or not prefix and len(names) > 2 and all(name.isupper() for name in names):
+    is_capitals = not prefix and all(name.isupper() for name in names)
+    if prefix in _SURELY_OPTIONS or is_capitals and len(names) > 2:
         return True
     are_worded = any(re.search(r"[^\W\d]", str(survey.examples[name])) for name in names)
     if not answers:
@@ -118,6 +119,7 @@ def _are_options(survey: Survey, prefix: str, names: tuple[str, ...], answers: t
             if prefix:
                 fits = is_letter or is_index and labels_the_row
             else:
-                fits = is_letter or len(names) > 3 and are_worded and (is_index or str(answer).strip() in texts)
+                is_text = are_worded and (is_capitals or len(names) > 3) and str(answer).strip() in texts
+                fits = is_letter or is_text or is_index and are_worded and len(names) > 3
             balance += 1 if fits else -1
     return balance > 0

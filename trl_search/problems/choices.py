@@ -16,6 +16,7 @@ from trl_search.problems.names import is_filled
 MAX_CHOICES = 10
 # "(A) x", "A) x", "a ) x", "A. x" and "A: x", but not "a.m." or "a:b".
 _LETTERED = re.compile(r"(?:[(（]([A-Ja-j])[)）]|([A-Ja-j]) ?[)）、．]|([A-J])\.|([A-Ja-j])[.:]\s)\s*(.+)", re.DOTALL)
+_OPTION_WORD = re.compile(r"(?i)^(?:option|choice)[ _]?")
 _NUMBER = re.compile(r"[-+]?\d{1,30}(?:\.\d+)?")
 
 
@@ -46,7 +47,7 @@ class Choices:
 
     def by_label(self, answer: Any) -> str | None:
         text = str(answer).strip()
-        for label in (text, text.strip("(). ").upper(), text.removesuffix(".0")):
+        for label in (text, _OPTION_WORD.sub("", text).strip("(). ").upper(), text.removesuffix(".0")):
             if label in self.labels:
                 return LETTERS[self.labels.index(label)]
         return None
@@ -95,6 +96,8 @@ def _number(text: str) -> Decimal | None:
 
 def _texts_and_labels(cell: Any) -> tuple[Sequence[Any], Sequence[Any]]:
     if isinstance(cell, list | tuple):
+        if all(isinstance(item, dict) and item.keys() == {"key", "value"} for item in cell):
+            return [item["value"] for item in cell], [item["key"] for item in cell]
         if not all(isinstance(item, dict) and "text" in item for item in cell):
             last = max((index for index, text in enumerate(cell) if text is not None), default=-1)
             return cell[: last + 1], LETTERS[: last + 1]

@@ -53,7 +53,7 @@ def find_context(survey: Survey, problem: str, taken: Collection[str], has_choic
             ranks[name] = CONTEXT.index("context")
     after = [
         name
-        for wanted in ("input", "startercode")
+        for wanted in ("input", "hypothesis", "startercode")
         for name, leaf in columns.items()
         if leaf == wanted and (is_instruction or isinstance(survey.examples[name], str))
     ]

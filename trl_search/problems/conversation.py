@@ -2,6 +2,7 @@
 
 import ast
 import json
+import re
 import warnings
 from contextlib import suppress
 from typing import Any
@@ -10,6 +11,7 @@ from trl_search.errors import BadProblem
 from trl_search.problems.messages import Messages, content_text
 from trl_search.problems.names import is_filled
 
+_OPENS_TURNS = re.compile(r"\s*\[\s*\{")
 _ROLES = {"human": "user", "gpt": "assistant", "observation": "tool"}
 
 
@@ -32,7 +34,7 @@ def is_conversation(value: Any) -> bool:
 
 def as_conversation(value: Any) -> Any:
     """A conversation that was saved as text becomes a list again."""
-    if isinstance(value, str) and value.startswith("[") and is_conversation(parsed := parse_literal(value)):
+    if isinstance(value, str) and _OPENS_TURNS.match(value) and is_conversation(parsed := parse_literal(value)):
         return parsed
     return value
 

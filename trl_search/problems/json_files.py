@@ -9,7 +9,7 @@ from typing import Any
 
 from trl_search.errors import BadProblem, InputError
 from trl_search.problems.conversation import is_conversation
-from trl_search.problems.names import context_rank, names_a_problem
+from trl_search.problems.names import context_rank, names_a_problem, names_a_reference
 from trl_search.problems.splits import Split
 from trl_search.problems.text_files import file_type, open_text
 
@@ -32,11 +32,10 @@ def read_json(path: Path, split: Split) -> Iterator[Any]:
 
 
 def _has_a_row_a_line(first_lines: list[str], suffix: str) -> bool:
-    if len(first_lines) < 2:
-        return not first_lines
-    first = first_lines[0].strip()
-    opens_a_document = suffix == ".json" or first == "{" or first.startswith("[")
-    return not opens_a_document or not isinstance(_parse_line(1, first), BadProblem)
+    first = "".join(first_lines[:1]).strip()
+    if not first or suffix != ".json" and first != "{" and not first.startswith("["):
+        return True
+    return len(first_lines) > 1 and not isinstance(_parse_line(1, first), BadProblem)
 
 
 def _parse_line(number: int, line: str) -> Any:
@@ -59,7 +58,9 @@ def _rows_in(document: Any, name: str, split: Split) -> list[Any]:
     """A list of rows, rows under a key such as `examples`, rows keyed by id, pandas' layouts, or a single row."""
     if not isinstance(document, dict):
         return document if isinstance(document, list) else [document]
-    if any(map(names_a_problem, document)) and not any(map(_holds_problems, document.values())):
+    if any(map(names_a_problem, document)) and (
+        any(map(names_a_reference, document)) or not any(map(_holds_problems, document.values()))
+    ):
         return _rows_of_columns(document) or [document]
     if isinstance(document.get("columns"), list) and isinstance(document.get("data"), list):
         return [dict(zip(document["columns"], cells, strict=False)) for cells in document["data"]]

@@ -103,7 +103,9 @@ def question_columns(
         images=images,
         more_images=more_images,
         unused=tuple(
-            name for name, value in survey.examples.items() if name not in taken and isinstance(value, str | list)
+            name
+            for name, value in survey.examples.items()
+            if isinstance(value, str | list | dict) and not any(f"{used}.".startswith(f"{name}.") for used in taken)
         ),
     )
 
@@ -122,7 +124,8 @@ def _problem_columns(survey: Survey, rows: Rows, config: ProblemConfig) -> tuple
     if config.problem_column:
         names = (survey.require("problem_column", config.problem_column),)
     else:
-        names = survey.preferred(PROBLEM, "problem_column") or tuple(filter(survey.has, PROBLEM))[:1]
+        usual = [name for name in PROBLEM if fold(name) != fold(config.answer_column)]
+        names = survey.preferred(usual, "problem_column") or tuple(filter(survey.has, PROBLEM))[:1]
     if not names:
         if rows.separators and looks_like_a_row(list(survey.names)):
             first = ", ".join(survey.names)[:80]
@@ -132,6 +135,7 @@ def _problem_columns(survey: Survey, rows: Rows, config: ProblemConfig) -> tuple
             )
         raise InputError(
             f"{survey.source} has no usual problem column, such as `question`. {survey.listed()} Set `problem_column`."
+            + (f" If those are a problem's cells, the file has no header. {ADD_A_HEADER}" if rows.separators else "")
         )
     if fold(names[0]) == "input" and not config.problem_column and (instruction := survey.filled(["instruction"])):
         # Alpaca's layout: the instruction is the question, and the input, which a row may lack, follows it.

@@ -8,7 +8,7 @@ from typing import Any
 from trl_search.errors import BadProblem, InputError
 from trl_search.problems.columns import Columns
 from trl_search.problems.conversation import all_text, read_messages
-from trl_search.problems.names import cell, fold, may_hold_the_solution
+from trl_search.problems.names import CHOICES, cell, fold, may_hold_the_solution
 
 MIN_ROWS = 10
 """Fewer rows without numbers in their questions may be chance."""
@@ -16,7 +16,7 @@ _MAY_BE_CONTEXT = {"description", "content", "statement", "sentence", "sentences
 _SIGNS = {
     "numbers": "it has numbers, and the questions have none",
     "name": "it is longer than the questions",
-    "options": "it is a list, and the references are letters that the questions lack",
+    "options": "it has a list, and the references are letters that the questions lack",
 }
 _DIGIT = re.compile(r"\d")
 
@@ -41,19 +41,23 @@ def require_whole_questions(rows: Iterable[Any], columns: Columns, source: str) 
             cure = f"Add it with `prompt_template` '{{{name}}} {columns.as_template()}'"
             raise InputError(
                 f"{name!r} in {source} is not used, and may be a part of the question: {_SIGNS[sign]}. "
-                f"{'Rename it to `choices`' if sign == 'options' else cure}, or leave it out with `prompt_template` "
+                f"{'Move the options to a column `choices`' if sign == 'options' else cure}, or leave it out with `prompt_template` "
                 f"'{columns.as_template()}'."
             )
 
 
 def _sign(row: dict[str, Any], name: str, question: str, columns: Columns) -> str | None:
     value = cell(row, name)
+    if isinstance(value, dict):
+        value = next((value[key] for key in CHOICES if key in value), list(value) if "A" in value else None)
     if isinstance(value, list) and len(value) > 1 and not columns.choices.names:
         letter = str(columns.reference(row)).strip("() ")
         if re.fullmatch("[A-J]", letter) and not re.search(rf"(?i)\b{letter} ?[.):]", question):
             return "options"
     if not isinstance(value, str) or len(value.split(maxsplit=3)) < 4:
         return None
-    if fold(name) in _MAY_BE_CONTEXT and len(value) > len(question) and question not in value:
+    parent = columns.problems[0].rpartition(".")[0]
+    may_be_context = fold(name) in _MAY_BE_CONTEXT or parent and name.startswith(f"{parent}.")
+    if may_be_context and len(value) > len(question) and question not in value:
         return "name"
     return "numbers" if not _DIGIT.search(question) and _DIGIT.search(value) else None

@@ -21,7 +21,7 @@ CHOICES = ("choices", "options", "answer_choices", "multiple_choice_targets", "e
 CONTEXT = (
     *("task_prefix", "instruction", "background", "context", "passage", "paragraph", "article", "document", "story"),
     *("narrative", "scenario", "situation", "vignette", "stimulus", "excerpt", "preamble", "body"),
-    *("given_info", "premise", "hypothesis"),
+    *("given_info", "premise"),
     *("pre_text", "table_title", "table", "post_text"),
 )
 """In the order in which they stand before the question."""

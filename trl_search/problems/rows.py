@@ -192,7 +192,7 @@ def _plain(value: Any) -> Any:
         return {key: _plain(inner) for key, inner in value.items()}
     if hasattr(value, "tolist"):
         value = value.tolist()
-    return list(map(_plain, value)) if isinstance(value, list) else value
+    return list(map(_plain, value)) if isinstance(value, list | tuple) else value
 
 
 def _checked(row: Any) -> Row:
