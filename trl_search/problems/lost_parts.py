@@ -39,10 +39,10 @@ def require_whole_questions(rows: Iterable[Any], columns: Columns, source: str) 
     for (name, sign), seen in signs.most_common():
         if seen > count / 2 and (sign != "numbers" or seen >= MIN_ROWS):
             cure = f"Add it with `prompt_template` '{{{name}}} {columns.as_template()}'"
+            cure = "Move the options to a column `choices`" if sign == "options" else cure
             raise InputError(
                 f"{name!r} in {source} is not used, and may be a part of the question: {_SIGNS[sign]}. "
-                f"{'Move the options to a column `choices`' if sign == 'options' else cure}, or leave it out with `prompt_template` "
-                f"'{columns.as_template()}'."
+                f"{cure}, or leave it out with `prompt_template` '{columns.as_template()}'."
             )
 
 
