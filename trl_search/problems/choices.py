@@ -38,6 +38,8 @@ class Choices:
         return append_text(messages, f"\n\n{self.listing()}")
 
     def _are_listed_in(self, question: str) -> bool:
+        if self.texts[0] not in question:
+            return False
         if self.listing() in question:
             return True
         return len(self.texts) > 1 and all(
@@ -73,6 +75,8 @@ def read_choices(cell: Any) -> Choices:
 
     Text is read too, if it spells one of these or letters its options: "a ) 38 , b ) 27".
     """
+    if type(cell) is list and len(cell) <= MAX_CHOICES and set(map(type, cell)) == {str}:  # The usual case, quickly.
+        return Choices(_without_letters(list(map(str.strip, cell))), list(LETTERS[: len(cell)]))
     if not is_filled(cell):
         return Choices([], [])
     texts, labels = _texts_and_labels(_from_text(cell) if isinstance(cell, str) else cell)

@@ -34,7 +34,7 @@ class Context:
             content = messages[-1]["content"]
             content = opening + content if isinstance(content, str) else [{"type": "text", "text": opening}, *content]
             messages = [*messages[:-1], {**messages[-1], "content": content}]
-        for text in missing(self.after):
+        for text in missing(self.after) if self.after else ():
             messages = append_text(messages, f"\n\n{text}")
         return messages
 
@@ -96,6 +96,8 @@ def _mostly_holds(survey: Survey, whole: str, part: str) -> bool:
 
 def _holds(whole: str, part: str) -> bool:
     """Spacing and letter case do not matter. A short part must stand by itself: 5 is not in 15."""
+    if len(part) > 4 * len(whole):
+        return False
     letters = "".join(part.casefold().split())
     if letters not in "".join(whole.casefold().split()):
         return False
