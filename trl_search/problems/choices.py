@@ -9,8 +9,8 @@ from string import ascii_uppercase as LETTERS
 from typing import Any
 
 from trl_search.errors import BadProblem
+from trl_search.messages import Messages, append_text, last_text
 from trl_search.problems.conversation import parse_literal
-from trl_search.problems.messages import Messages, append_text, last_text
 from trl_search.problems.names import is_filled
 
 MAX_CHOICES = 10

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from trl_search.errors import BadProblem
-from trl_search.problems.messages import Messages, content_text
+from trl_search.messages import Messages, content_text
 from trl_search.problems.names import is_filled
 
 _OPENS_TURNS = re.compile(r"\s*\[\s*\{")

@@ -8,11 +8,11 @@ from typing import Any
 
 from trl_search.answers.reference import read_reference
 from trl_search.errors import BadProblem, InputError
+from trl_search.messages import parts
 from trl_search.problems.config import ProblemConfig
 from trl_search.problems.held_out import read_held_out
 from trl_search.problems.layout import choose_columns, survey_rows
 from trl_search.problems.lost_parts import require_whole_questions
-from trl_search.problems.messages import parts
 from trl_search.problems.names import ANSWER
 from trl_search.problems.overlap import HeldOut
 from trl_search.problems.problem import Problem, make_problem
