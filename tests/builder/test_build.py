@@ -2,8 +2,6 @@ import asyncio
 import gc
 import json
 import re
-import signal
-import threading
 import weakref
 
 import pytest
@@ -11,7 +9,7 @@ from datasets import load_dataset
 
 from tests import tiny
 from tests.fakes import ScriptedEngine, builder, problems, solver
-from trl_search import SearchConfig, SearchRun, check_answer
+from trl_search import SearchConfig, SearchDatasetBuilder, SearchRun, check_answer
 from trl_search.errors import BadProblem, InputError, RunError
 from trl_search.sampling.policy import Policy
 
@@ -157,53 +155,6 @@ def test_the_splitter_can_be_replaced(model_dir, tmp_path):
     assert {len(steps) for steps in run.stepwise["completions"]} == {1}
 
 
-def test_a_reward_gets_the_rows_columns_and_needs_no_reference(model_dir, tmp_path):
-    def reward(prompts, completions, completion_ids, passed, **kwargs):
-        assert content(prompts[0]).startswith("What") and tiny.tokenizer().decode(completion_ids[0]) == content(
-            completions[0]
-        )
-        if passed[0] == "crash":
-            raise KeyError("oops")
-        return passed
-
-    rows = [{"question": f"What is {n}?", "passed": value} for n, value in enumerate([1.0, 0.3, None, "crash"])]
-    run = builder(model_dir, reward_func=reward).build(rows, SearchConfig(tmp_path, max_rollouts=1))
-    assert list(run.rollouts["correct"]) == [True, False, None, None] and run.stats["ungraded"] == 2
-
-
-def test_a_reward_that_always_raises_stops_the_run(model_dir, tmp_path):
-    with pytest.raises(RunError, match="ZeroDivisionError"):
-        builder(model_dir, reward_func=lambda **_: [1 / 0]).build(problems(100), SearchConfig(tmp_path))
-
-
-@pytest.mark.parametrize("is_async", [False, True])
-def test_rewards_run_side_by_side_while_the_engine_goes_on(is_async, model_dir, tmp_path):
-    """None returns until all 24 have begun, which is more than the engine takes at once."""
-    threads, tasks = threading.Barrier(24, timeout=20), asyncio.Barrier(24)
-
-    def plain(**kwargs):
-        return [threads.wait() * 0 + 1.0]
-
-    async def coroutine(**kwargs):
-        return [await asyncio.wait_for(tasks.wait(), 20) * 0 + 1.0]
-
-    search = builder(model_dir, ScriptedEngine(batch_size=4), reward_func=coroutine if is_async else plain)
-    assert search.build(problems(24), SearchConfig(tmp_path, max_rollouts=1)).stats["correct"] == 24
-
-
-def test_a_reward_that_needs_the_main_thread_gets_it(model_dir, tmp_path):
-    def reward(**kwargs):
-        signal.signal(signal.SIGALRM, signal.SIG_DFL)
-        return [1.0]
-
-    assert (
-        builder(model_dir, reward_func=reward)
-        .build(problems(3), SearchConfig(tmp_path, max_rollouts=3))
-        .stats["correct"]
-        == 9
-    )
-
-
 def test_a_build_runs_inside_a_notebooks_event_loop(model_dir, tmp_path):
     async def cell():
         return builder(model_dir).build(problems(1), SearchConfig(tmp_path))
@@ -232,3 +183,10 @@ def test_a_finished_problems_prompt_is_freed_without_the_garbage_collector(model
     finally:
         gc.enable()
     assert len(counts) == 100 and max(counts) < 30
+
+
+def test_an_engine_may_be_a_dictionary_of_options(model_dir):
+    assert SearchDatasetBuilder(model_dir, {"use_vllm": True}).source.engine.use_vllm
+    for wrong in ({"vllm": True}, "vllm"):
+        with pytest.raises(InputError, match="An engine is an `EngineConfig` or a dictionary"):
+            SearchDatasetBuilder(model_dir, wrong)

@@ -143,6 +143,21 @@ def test_bad_input_is_one_message(flags, message, model_dir, file, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.parametrize(
+    ("command", "recipe", "message"),
+    [
+        ("build", "temperature:", "`temperature` has no value"),
+        ("filter", "max_batch_size:\nvllm_mode:", "`vllm_mode` has no value"),
+        ("dpo", "learning_rate:", "`learning_rate` has no value"),
+        ("build", "", "must have a line `option: value`"),
+    ],
+)
+def test_a_blank_in_a_recipe_is_one_message(command, recipe, message, tmp_path):
+    (tmp_path / "recipe.yaml").write_text(recipe)
+    with pytest.raises(SystemExit, match=message):
+        run(command, "--config", tmp_path / "recipe.yaml", "--output_dir", tmp_path)
+
+
 def test_a_missing_extra_comes_with_its_install_command(model_dir, file, tmp_path, monkeypatch):
     monkeypatch.setattr("trl_search.engines.vllm.find_spec", lambda name: None)
     with pytest.raises(SystemExit, match=r"pip install 'trl\[vllm\]'"):

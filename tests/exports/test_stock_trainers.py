@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 import trl
-from datasets import Dataset, IterableDataset
+from datasets import Dataset, Features, IterableDataset
 from datasets.iterable_dataset import ExamplesIterable
 from jinja2 import TemplateError
 from trl import DPOConfig, DPOTrainer, SFTConfig, SFTTrainer
@@ -92,7 +92,8 @@ def trained_text(model_dir, tmp_path_factory):
     dpo = DPOTrainer(model_dir, args=DPOConfig(folder, **QUIET), train_dataset=Dataset.from_list([like]))
 
     def first_row(run, config):  # As a stream, which `datasets` does not fingerprint and cache.
-        rows = pq.read_table(run.path / run.files[config]["train"][0]).to_pylist()
+        table = pq.read_table(run.path / run.files[config]["train"][0])
+        rows = list(map(Features.from_arrow_schema(table.schema).decode_example, table.to_pylist()))
         return IterableDataset(ExamplesIterable(lambda: enumerate(copy.deepcopy(rows)), {}))
 
     def prepare(run, processor):

@@ -1,20 +1,25 @@
 import errno
+import json
 import multiprocessing
 import os
 import random
 import shutil
 import signal
 import time
+from dataclasses import dataclass
+from functools import partial
 
+import numpy as np
 import pytest
-from datasets import load_dataset
+from datasets import Dataset, load_dataset
 
 from tests import tiny
 from tests.fakes import ScriptedEngine, builder, problems, solver
-from trl_search import SearchConfig, SearchRun
+from trl_search import DifficultyConfig, SearchConfig, SearchRun, answer_reward
 from trl_search.errors import InputError, RunError
 from trl_search.record.log import LogWriter
 from trl_search.record.record import Record
+from trl_search.search.strategy import Strategy
 
 
 def datasets_of(run):
@@ -182,3 +187,103 @@ def test_regrading_replaces_every_verdict_and_the_run_can_go_on(model_dir, tmp_p
     assert list(run.rollouts["reward"]) == tiny.coin_reward(list(run.rollouts["text"]))
     with pytest.raises(InputError, match="graded by coin_reward"):
         run.regrade()
+
+
+def test_a_column_that_the_reward_reads_may_not_change_and_another_may(model_dir, tmp_path):
+    def build(**columns):
+        rows = [problems(1)[0] | {"limit": (1, 2), "note": "a"} | columns]
+        return builder(model_dir, reward_func=lambda limit, **_: limit[0][:1]).build(
+            rows, SearchConfig(tmp_path, max_rollouts=1)
+        )
+
+    assert build().stats == build(note="b").stats
+    with pytest.raises(InputError, match="The column `limit` of row 1, which the reward reads, has changed"):
+        build(limit=(0, 2))
+
+
+def test_an_edited_reward_and_a_numpy_option_are_refused_by_name(model_dir, tmp_path):
+    def build(weight, temperature):
+        reward = partial(lambda weight, **_: [weight], weight=weight)
+        builder(model_dir, reward_func=reward).build(
+            problems(1), SearchConfig(tmp_path, temperature=temperature, max_rollouts=np.int64(1))
+        )
+
+    build(1, np.float64(0.5))
+    build(1, 0.5)
+    with pytest.raises(InputError, match="`reward function`.*other code or arguments.*--regrade"):
+        build(0, 0.5)
+    with pytest.raises(InputError, match=r"`temperature` \(0.5 then, 0.25 now\)"):
+        build(1, np.float32(0.25))
+
+
+@dataclass
+class Openings(Strategy):
+    max_rollouts: int
+    width: int
+
+    def ask(self, tree):
+        return [tree.root] * min(self.width, self.max_rollouts - len(tree.rollouts))
+
+
+@dataclass
+class OpeningsConfig(SearchConfig):
+    width: int = 2
+
+    def make_strategy(self):
+        return Openings(self.max_rollouts, self.width)
+
+
+def test_a_strategy_of_ones_own_is_recorded_finishes_exports_and_resumes(model_dir, tmp_path):
+    builder(model_dir).build(problems(2), OpeningsConfig(tmp_path, max_rollouts=3))
+    run = builder(model_dir).build(problems(2), OpeningsConfig(tmp_path, max_rollouts=4)).export(max_pairs=1).regrade()
+    assert (run.stats["rollouts"], run.stats["unfinished"]) == (8, 0)
+    assert run.record.read_settings().strategy == {"name": "Openings", "options": {"max_rollouts": 4, "width": 2}}
+    card = (tmp_path / "README.md").read_text()
+    assert "`Openings`" in card and "FastMCTS" not in card and "- fastmcts" not in card
+    with pytest.raises(InputError, match=r"`width` \(2 then, 3 now\)"):
+        builder(model_dir).build(problems(2), OpeningsConfig(tmp_path, max_rollouts=4, width=3))
+
+
+def test_a_problem_is_unfinished_again_under_a_larger_plan_or_other_verdicts(model_dir, tmp_path):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    config = {"strategy": "rejection", "max_solutions": 1}
+    run = builder(model_dir, ScriptedEngine(solver(1))).build(problems(2), SearchConfig(tmp_path, **config))
+    assert (
+        run.stats["unfinished"],
+        run.regrade(lambda **_: [0.0]).stats["unfinished"],
+        run.regrade(answer_reward).stats["unfinished"],
+    ) == (0, 2, 0)
+    with pytest.raises(KeyboardInterrupt):
+        builder(model_dir, ScriptedEngine(interrupted)).build(
+            problems(2), SearchConfig(tmp_path, strategy="rejection")
+        )
+    assert run.export().stats["unfinished"] == 2
+
+
+def test_the_log_is_read_whatever_the_order_of_its_keys(tmp_path, unbroken):
+    shutil.copytree(unbroken.path, tmp_path, dirs_exist_ok=True)
+    lines = log_of(tmp_path).read_text().splitlines()
+    log_of(tmp_path).write_text("".join(json.dumps(json.loads(line), sort_keys=True) + "\n" for line in lines))
+    assert datasets_of(SearchRun(tmp_path).export()) == datasets_of(unbroken)
+
+
+@pytest.mark.parametrize("corrected", [2.5, "5/2"])
+def test_a_regrade_takes_references_of_another_type_as_typed(corrected, model_dir, tmp_path):
+    def rows(answer):
+        return Dataset.from_list([{"question": "What is 1 + 1?", "answer": answer}])
+
+    run = builder(model_dir).filter(rows(2), DifficultyConfig(tmp_path))
+    assert list(run.regrade(problems=rows(corrected)).export().scored["answer"]) == [corrected]
+
+
+def test_problems_that_are_excluded_later_leave_the_data_and_keep_their_rollouts(model_dir, tmp_path):
+    def build(**options):
+        return builder(model_dir, engine).build(problems(3), SearchConfig(tmp_path, max_rollouts=3, **options))
+
+    engine = ScriptedEngine()
+    before = build().rollouts.to_list()
+    run = build(exclude=[problems(1)]).regrade(problems=problems(3))
+    assert run.stats["excluded"] == 1 and run.rollouts.to_list() == before[3:]
+    assert build().rollouts.to_list() == before and len(engine.requests) == 9

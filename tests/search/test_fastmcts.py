@@ -92,6 +92,11 @@ def test_random_searches_keep_their_invariants(seed):
         verdict: {tree.leaves[n].text() for n, each in tree.rollouts.items() if each.verdict is verdict}
         for verdict in Verdict
     }
+    siblings = [fork.children.values() for fork in tree.forks]
+    pairs = [
+        (good, bad) for each in siblings for good in each for bad in each if good.wins and bad.losses and not bad.wins
+    ]
+    assert tree.pair_count == len(pairs)
     for pair in pick_pairs(tree, 50):
         assert (
             pair.chosen.text() in texts[Verdict.RIGHT]

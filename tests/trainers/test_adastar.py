@@ -270,3 +270,19 @@ def test_an_option_that_cannot_apply_is_refused_by_name(option, tmp_path):
 def test_problems_that_cannot_be_sampled_are_named_as_the_cause(model_dir, tmp_path):
     with pytest.raises(RunError, match="no problem could be sampled.*fills the model's context"):
         trainer_for(model_dir, tmp_path, [{"question": "Why? " * 400, "answer": 1}], ScriptedEngine()).train()
+
+
+def test_the_best_model_of_several_eval_sets_has_the_best_mean_accuracy(model_dir, tmp_path):
+    held_out = {"hard": problems(2, start=100), "easy": problems(2)}
+    options = {"eval_strategy": "steps", "save_strategy": "steps", "load_best_model_at_end": True, "max_steps": 2}
+    engine = ScriptedEngine(solver(lambda n: n < 100))
+    trainer = trainer_for(
+        model_dir, tmp_path / "run [v2]", engine=engine, trainer={"eval_dataset": held_out}, **options
+    )
+    trainer.train()
+    assert trainer.state.best_metric == 0.5 and len(trainer.examples) == 4
+
+
+def test_too_few_problems_for_drop_last_are_named_as_the_cause(model_dir, tmp_path):
+    with pytest.raises(InputError, match="With `dataloader_drop_last`, 1 problems make no batch of 2"):
+        trainer_for(model_dir, tmp_path, problems(1), ScriptedEngine(), dataloader_drop_last=True).train()

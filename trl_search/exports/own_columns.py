@@ -7,6 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 from datasets import Features, Image, List, Value
+from datasets.features.features import encode_nested_example
 
 from trl_search.exports.shape import TEXT, Row
 from trl_search.problems.problem import Problem
@@ -34,7 +35,7 @@ class OwnColumns:
         row = {name: problem.columns.get(name) for name in self.types}
         for name in self._as_text:
             row[name] = row[name] if isinstance(row[name], str | None) else json.dumps(row[name], default=str)
-        return self.types.encode_example(row)
+        return encode_nested_example(self.types, row)  # `encode_example` would round nanoseconds away.
 
     def _infer(self, problems: Iterable[Problem]) -> dict[str, Any]:
         schemas: dict[str, pa.Schema] = {}

@@ -64,12 +64,18 @@ class SplitWriter:
             self._partial.parent.mkdir(exist_ok=True)
             self._writer = pq.ParquetWriter(self._partial, self._schema)
         try:
-            table = pa.Table.from_pylist(self._batch, self._schema)
+            table = self._table(self._batch)
         except UnicodeEncodeError:
-            table = pa.Table.from_pylist(_escaped(self._batch), self._schema)
+            table = self._table(_escaped(self._batch))
         self._writer.write_table(table)
         self._batch_size = min(4096, 1 + BATCH_BYTES * len(self._batch) // max(1, table.nbytes))
         self._batch = []
+
+    def _table(self, rows: list[dict[str, Any]]) -> pa.Table:
+        if "extension<" in str(self._schema.types):  # Such as JSON, which Arrow itself cannot make of Python's values.
+            columns = {name: [row.get(name) for row in rows] for name in self._schema.names}
+            return Dataset.from_dict(columns, Features.from_arrow_schema(self._schema)).data.table
+        return pa.Table.from_pylist(rows, self._schema)
 
 
 def _escaped(value: Any) -> Any:

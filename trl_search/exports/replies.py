@@ -37,11 +37,11 @@ class Replies:
     def features(self, *columns: str) -> dict[str, Any]:
         """The types of a row with a prompt and these replies."""
         if not self._rendered:
-            return {**dict.fromkeys(["prompt", *columns], self._shape.turns), **self._shape.common}
+            return {"prompt": self._shape.prompt, **dict.fromkeys(columns, self._shape.turns), **self._shape.common}
         reply = List({"role": TEXT, "content": self._shape.content, "ending": TEXT})
         kwargs = {"chat_template": TEXT, "before": TEXT, "opening": TEXT, "eos_tokens": List(TEXT)}
         common = {**self._shape.common, "chat_template_kwargs": kwargs}
-        return {"prompt": self._shape.turns, **dict.fromkeys(columns, reply), **common}
+        return {"prompt": self._shape.prompt, **dict.fromkeys(columns, reply), **common}
 
     def row(self, problem: Problem, tree: Tree, **leaves: Node) -> Row:
         """The solutions that end in `leaves`, each in the column of its name. Raises `NotKept`."""

@@ -44,7 +44,7 @@ class Selection(Tables):
         reserved = [*_SCORES, "skipped", *self.shape.common]
         self._own = OwnColumns(settings, record.problems(settings))
         self._scored, self._kept = self._own.names(reserved), self._own.names([*reserved, "prompt", "answer"])
-        ready = {"prompt": self.shape.turns, "answer": TEXT}
+        ready = {"prompt": self.shape.prompt, "answer": TEXT}
         self.features = {
             "selected": {**renamed(self._own.types, self._kept), **ready, **_SCORES, **self.shape.common},
             "scored": {**renamed(self._own.types, self._scored), **_SCORES, "skipped": TEXT, **self.shape.common},

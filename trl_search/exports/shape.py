@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 import pyarrow as pa
-from datasets import Features, Image, List, Value
+from datasets import Features, Image, Json, List, Value
 
 from trl_search.messages import Messages, in_parts, plain_text
 from trl_search.problems.problem import Problem
@@ -20,7 +20,8 @@ class RowShape:
         self._plain, self._has_images, self._has_tools = plain, has_images, has_tools
         self.content = List({"type": TEXT, "text": TEXT}) if has_images else TEXT
         self.turns = TEXT if plain else List({"role": TEXT, "content": self.content})
-        """The type of a prompt or a reply."""
+        """The type of a reply."""
+        self.prompt = List(Json()) if has_tools and not plain else self.turns
         self.common = Features({"problem_id": TEXT} | ({"images": List(Image())} if has_images else {}))
         """The columns that every row has."""
         self.common |= {"tools": TEXT} if has_tools else {}
@@ -30,7 +31,9 @@ class RowShape:
 
     def shared(self, problem: Problem) -> Row:
         """The prompt and the common columns."""
-        prompt = plain_text(problem.messages) if self._plain else self._conversation(problem.messages)
+        prompt: Any = plain_text(problem.messages) if self._plain else self._conversation(problem.messages)
+        if self._has_tools and not self._plain:
+            prompt = [json.dumps(turn, default=str) for turn in prompt]
         row = {"problem_id": problem.id, "prompt": prompt, **self._template}
         if self._has_images:
             row["images"] = [{"bytes": image, "path": None} for image in problem.images]

@@ -3,7 +3,8 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from trl_search.problems.reader import EXCLUDED, REPEATED
+from trl_search.problems.reader import EXCLUDED
+from trl_search.problems.repeats import REPEATED
 from trl_search.search.tally import Tally
 from trl_search.search.tree import Tree, Verdict
 

@@ -19,7 +19,7 @@ class Tables:
         self.shape = RowShape(settings.is_plain, settings.has_images, settings.has_tools, kwargs)
         self.features = {
             "rollouts": {
-                "prompt": self.shape.turns,
+                "prompt": self.shape.prompt,
                 "text": TEXT,
                 "correct": BOOLEAN,
                 "reward": NUMBER,

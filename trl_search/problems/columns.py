@@ -10,7 +10,6 @@ from trl_search.problems.choice_references import ChoiceReading
 from trl_search.problems.choices import Choices, whole_number
 from trl_search.problems.context import Context
 from trl_search.problems.conversation import as_conversation
-from trl_search.problems.names import ANSWER as ANSWER
 from trl_search.problems.names import SPANS, cell, first_filled
 from trl_search.problems.table_numbers import with_decimal_point
 

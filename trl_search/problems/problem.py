@@ -44,6 +44,11 @@ class Problem:
         return last_text(self.messages) if self.messages else ""
 
     @property
+    def uses_tools(self) -> bool:
+        """Whether it has tools, or turns with more than a role and a content, as a call of a tool has."""
+        return bool(self.tools) or any(len(turn) > 2 for turn in self.messages)
+
+    @property
     def bare_answer(self) -> str | None:
         """The final answer of the reference or, if only a judge could find it, the whole reference."""
         try:

@@ -16,7 +16,6 @@ from trl_search.problems.lost_parts import require_whole_questions
 from trl_search.problems.names import ANSWER
 from trl_search.problems.overlap import HeldOut
 from trl_search.problems.problem import Problem, make_problem
-from trl_search.problems.repeats import REPEATED as REPEATED
 from trl_search.problems.repeats import SkippedRows
 from trl_search.problems.replay import Reopened
 from trl_search.problems.rows import Row, Rows, open_rows

@@ -100,7 +100,7 @@ class ProblemSet(ProblemStore):
                 self._offsets.append(file.tell())
                 file.write(self.encode(problem))
                 self.has_images |= bool(problem.images)
-                self.has_tools |= bool(problem.tools)
+                self.has_tools |= problem.uses_tools
                 digest.update(problem.id.encode())
         self.fingerprint = digest.hexdigest()[:16]
         if skipped:

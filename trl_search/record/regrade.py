@@ -3,12 +3,14 @@
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 
 from tqdm.auto import tqdm
 
 from trl_search.errors import RunError
 from trl_search.problems.problem import Problem
+from trl_search.problems.repeats import REPEATED
 from trl_search.record.log import History, LogReader, LogWriter
 from trl_search.record.record import Record
 from trl_search.record.resuming import store_problems
@@ -50,7 +52,17 @@ def regrade(record: Record, changed: Settings, rewards: Rewards, problems: Itera
                         log.mark_finished(problem.id, settings.plan)
             except RunError as error:
                 raise RunError(f"{error} Nothing changed.") from error.__cause__
+            for problem in record.problems(settings):
+                if problem.skipped and not problem.skipped.startswith(REPEATED):
+                    _keep_ungraded(problem, old.history(problem.id), log)
     return settings
+
+
+def _keep_ungraded(problem: Problem, history: History, log: LogWriter) -> None:
+    """The rollouts of a problem that is skipped by now. They are graded if it is ever used again."""
+    for rollout in history.rollouts.values():
+        verdict = rollout.verdict if rollout.verdict is Verdict.TRUNCATED else Verdict.UNGRADED
+        log.add_rollout(problem.id, replace(rollout, verdict=verdict, scores={}), seconds=0.0)
 
 
 def regrade_failures(record: Record, settings: Settings, rewards: Rewards, earlier: LogReader) -> None:

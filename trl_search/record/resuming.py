@@ -10,6 +10,7 @@ from typing import Any
 from trl_search.errors import InputError
 from trl_search.files import replacing
 from trl_search.problems.problem import Problem
+from trl_search.problems.reader import EXCLUDED
 from trl_search.problems.store import ProblemStore
 from trl_search.record.log import LogReader
 from trl_search.record.record import Record
@@ -84,8 +85,8 @@ def store_problems(
 ) -> int:
     """Replace the stored problems, and return how many can be searched.
 
-    Problems may be added or reordered, but one that has rollouts must still be there. If `rewards` have graded them,
-    all that those read of it must be the same too.
+    Problems may be added, reordered or skipped, but one that has rollouts must still be there. If `rewards` have
+    graded those, all that they read of it must be the same too.
     """
     store, usable = record.problems(settings), 0
     store.path.parent.mkdir(exist_ok=True)
@@ -98,11 +99,11 @@ def store_problems(
         for problem in problems:
             file.write(store.encode(problem))
             settings.has_images |= bool(problem.images)
-            settings.has_tools |= bool(problem.tools)
+            settings.has_tools |= problem.uses_tools
             usable += not problem.skipped
-            if earlier and not problem.skipped:
-                entry = problem.id, problem.row, json.dumps(graded_on(problem))
-                index.execute("INSERT INTO problems VALUES (?, ?, ?)", entry)
+            if earlier and problem.id:
+                entry = problem.id, problem.row, None if problem.skipped else json.dumps(graded_on(problem))
+                index.execute("INSERT OR IGNORE INTO problems VALUES (?, ?, ?)", entry)
         if earlier:
             _require_searched_problems(record, earlier, index, graded_on)
     return usable
@@ -119,14 +120,16 @@ def _require_searched_problems(
 ) -> None:
     with closing(LogReader(record.log_folder(earlier))) as log:
         for old in record.problems(earlier):
-            if old.skipped or not log.has_rollouts(old.id):
+            if old.skipped not in (None, EXCLUDED) or not log.has_rollouts(old.id):
                 continue
             found = index.execute("SELECT row, graded_on FROM problems WHERE id = ?", [old.id]).fetchone()
             if found is None:
                 raise InputError(
                     f"{record.run_folder} holds rollouts for row {old.row} ({old.text[:60]!r}), which has changed "
-                    "or is no longer among the usable problems. Restore it, or use another `output_dir`."
+                    "or is no longer among the problems. Restore it, or use another `output_dir`."
                 )
+            if found[1] is None:
+                continue
             row, now = found[0], json.loads(found[1])
             for name, value in graded_on(old).items():
                 if now.get(name) != value:

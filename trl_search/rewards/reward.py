@@ -74,8 +74,8 @@ class Reward:
                 columns["solution"] = (
                     problem.answer if isinstance(problem.answer, dict) else reference_text(problem.answer)
                 )
-        if problem.choices:
-            columns.setdefault("choices", problem.choices)
+        if problem.choices and (self.is_ours or "choices" not in columns):
+            columns["choices"] = problem.choices
         return columns
 
 

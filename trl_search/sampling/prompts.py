@@ -4,8 +4,8 @@ import random
 
 from trl_search.answers.reference import reference_text, require_reference
 from trl_search.messages import Messages, append_text
-from trl_search.problems.columns import ANSWER
 from trl_search.problems.config import ProblemConfig
+from trl_search.problems.names import ANSWER
 from trl_search.problems.problem import Problem
 from trl_search.problems.reader import ProblemReader
 

@@ -59,6 +59,6 @@ class ExampleRows:
 
     def _dataset(self, pairs: Sequence[tuple[Problem, str]], has_tools: bool) -> Dataset:
         shape = RowShape(self.template.source is None, self.problems.has_images, has_tools, self.template.kwargs)
-        features = Features({"prompt": shape.turns, "completion": shape.turns, **shape.common})
+        features = Features({"prompt": shape.prompt, "completion": shape.turns, **shape.common})
         rows = [shape.shared(problem) | {"completion": shape.reply(text)} for problem, text in pairs]
         return Dataset.from_list(rows, features)
