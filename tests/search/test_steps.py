@@ -1,4 +1,5 @@
 import random
+import time
 
 import pytest
 
@@ -51,6 +52,14 @@ def test_steps_join_to_the_sampled_text_and_ids(seed, tokenizer):
     assert [token for step in steps for token in step.ids] == ids
     assert all(tokenizer.decode(step.ids) == step.text for step in steps)
     assert all(step.text for step in steps) or not text
+
+
+@pytest.mark.parametrize("repeated", ["\n ", "\n", " ", "\n\t\r", ". ", ":\n", r"\[", "$$", "$", "```", "。", "A. "])
+def test_time_grows_in_proportion_to_the_length_of_any_text(repeated):
+    text = f"So{repeated * (600_000 // len(repeated))}4."
+    start = time.process_time()
+    assert "".join(split_steps(text)) == text
+    assert time.process_time() - start < 10
 
 
 def test_a_splitter_that_loses_text_is_refused():

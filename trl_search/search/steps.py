@@ -18,10 +18,10 @@ MIN_STEP_LENGTH = 24
 # From the best place to cut to the worst: a paragraph, a line, a sentence. A line that ends in a colon is unfinished.
 _BREAKS = [
     re.compile(r"\n(?<![:：]\n)[ \t\r]*\n+"),
-    re.compile(r"\n(?<![:：]\n)(?<!\n\n)(?!\s*\n)"),
+    re.compile(r"\n(?<![:：]\n)(?<!\n\n)(?![^\S\n]*\n)"),
     re.compile(r"[.!?](?<!\n\d.)(?<!\b[A-Z].)(?<!\b[MD][rs].)(?<!Mrs.)(?= [^\sa-z])|[。！？；](?![\n”」）])"),
 ]
-_UNBREAKABLE = re.compile(r"\$\$[^$]{1,2000}\$\$|\\\[.{1,2000}?\\\]|```.{1,4000}?```", re.DOTALL)
+_UNBREAKABLE = re.compile(r"\$\$[^$]{1,2000}\$\$|\\\[(?:(?!(?<!\\)\\\[).){1,2000}?\\\]|```.{1,4000}?```", re.DOTALL)
 
 
 def split_steps(text: str) -> list[str]:
