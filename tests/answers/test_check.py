@@ -15,7 +15,11 @@ from trl_search.answers.reference import read_reference
 from trl_search.errors import BadProblem
 
 # Model-written and model-labelled.
-CASES = [json.loads(line) for line in Path(__file__).with_name("cases.jsonl").read_text(encoding="utf-8").splitlines()]
+CASES = [
+    json.loads(line)
+    for name in ("cases.jsonl", "faults.jsonl")
+    for line in Path(__file__).with_name(name).read_text(encoding="utf-8").splitlines()
+]
 
 RIGHT = [
     (r"\boxed{1\frac{1}{2}}", "1.5"),
@@ -136,7 +140,7 @@ def short_time_limit(monkeypatch):
 
 @pytest.mark.parametrize("case", CASES, ids=[case["kind"] for case in CASES])
 def test_awkward_cases(case):
-    assert check_answer(case["completion"], case["answer"]) is case["correct"]
+    assert check_answer(case["completion"], case["answer"], question=case.get("question", "")) is case["correct"]
 
 
 @pytest.mark.parametrize(("completion", "answer"), RIGHT)

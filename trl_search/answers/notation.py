@@ -2,34 +2,75 @@
 
 import re
 import unicodedata
+from fractions import Fraction
+
+TEXT = "\x1f"
+r"""Stands for the space before what was typeset as text: `\frac12\text{ mg}` is a mass, and `\frac12 mg` a product.
+
+It is whitespace to `\s`, `strip` and `split`.
+"""
 
 _SYMBOLS = str.maketrans(
     {"−": "-", "–": "-", "×": r"\times ", "÷": r"\div ", "·": r"\cdot ", "π": r"\pi ", "∞": r"\infty ", "⁄": "/"}
-    | {"≤": r"\le ", "≥": r"\ge ", "±": r"\pm ", "∪": r"\cup ", "、": ",", "。": ".", "’": "'"}
+    | {"≤": r"\le ", "≥": r"\ge ", "≠": r"\ne ", "≈": r"\approx ", "±": r"\pm ", "∪": r"\cup ", "∈": r"\in "}
+    | {"⇒": r"\implies ", "⋅": r"\cdot ", "、": ",", "。": ".", "।": ".", "’": "'"}
 )
 _BEFORE_FOLDING = [
     (re.compile("[⁻⁰¹²³⁴⁵⁶⁷⁸⁹]+"), r"^{\g<0>}"),
+    (re.compile("[₀-₉]+"), r"_{\g<0>}"),
     (re.compile(r"(?<=\d)(?=[¼-¾⅐-⅞])"), " "),
     (re.compile("，"), ", "),
+    (re.compile("[✅✓✔⭐\ufe0f\U0001f300-\U0001faff]"), ""),
 ]
+_REPEATING = (
+    r"(?<![\d.])(?P<whole>\d{0,20})\.(?P<once>\d{0,20}?)"
+    r"(?:\\(?:overline|bar) ?\{(?P<bar>\d{1,40})\}|\\(?:overline|bar) ?(?P<digit>\d)|\((?P<round>\d{1,40})\)"
+    r"|(?P<dots>\\dot\{\d\}(?:\d{0,40}\\dot\{\d\})?)|(?P<run>\d{1,6}?)(?P=run){2,20} ?(?:\.\.\.|\\[lc]?dots))"
+)
+
+
+def _as_fraction(repeating: re.Match[str]) -> str:
+    period = re.sub(r"\D", "", repeating[repeating.lastgroup or 0])
+    whole, once = repeating["whole"], repeating["once"]
+    value = (int(whole + once or 0) + Fraction(int(period), 10 ** len(period) - 1)) / 10 ** len(once)
+    return rf"\frac{{{value.numerator}}}{{{value.denominator}}}"
+
+
 _REWRITES = [
     (re.compile(pattern), replacement)
     for pattern, replacement in [
         (r"<<[^<>]*>>", ""),  # GSM8K's calculator notes
+        (r"\*\*(?:(?<=[\d)]..)|(?<=\b[a-z]..))(\d+)", r"^{\1}"),
+        (r"\{,\}|,\\! ?|\\,(?<=\d..)(?=\d{3}(?!\d))", ","),
         (r"\\(?:left|right|displaystyle|[bB]igg?[lr]?)(?![a-zA-Z])|\\!|\*\*|`", ""),
-        (r"\{,\}|(?<=\d)\\,(?=\d{3}(?!\d))", ","),
-        (r"(?<!\\)\\[,;: ]|\\q?quad|~", " "),
+        (r"\\(?<!\\\\)[,;: ]|\\q?quad|~", " "),
         (r"\\[dtc]frac", r"\\frac"),
         (r"\\frac\s*(\d|\{\d+\})\s*(\d|\{\d+\})", lambda m: rf"\frac{{{m[1].strip('{}')}}}{{{m[2].strip('{}')}}}"),
         (r"\^\s*(?:\\circ|\{\s*\\circ\s*\})|\\degree", "°"),
         (r"√\s*(?:\(([^()]*)\)|(\w+))", r"\\sqrt{\1\2}"),
-        (r"\bsqrt\(([^()]*)\)", r"\\sqrt{\1}"),
+        (r"sqrt(?<![\\a-zA-Z]....)\(([^()]*)\)", r"\\sqrt{\1}"),
+        (r"pi(?<![\\a-zA-Z]..)\b", r"\\pi"),
+        (r">=|<=|=>", lambda m: {">=": r"\ge ", "<=": r"\le ", "=>": r"\implies "}[m[0]]),
+        (r"!=(?<![\d)]..)|\\not ?=", r"\\ne "),
+        (_REPEATING, _as_fraction),
         (r"\\%", "%"),
-        (r"\\?\$|(?<!\\)\\[()\[\]]", ""),
-        (r"\\(?:text(?:bf|it|rm|normal)?|math(?:rm|bf|it)|mbox)\s*\{([^{}]*)\}", r" \1"),
-        (r"\s+", " "),
+        (r"^'([^']+)'\.?$", r"\1"),
+        (r"!(?<=[\s.]!)$|\^\{\\(?:text|mathrm)\{(?:st|nd|rd|th)\}\}", ""),
+        (r"\\(?:begin|end)\{(?:align|equation|gather)(?:ed|\*)?\}|(?:\\\\\s?)?&(?=\s?=)", " "),
+        (r"^\$?(-?)\\\$ ?([\d,.]*\d)\$?\.?$", r"\1\2 dollars"),
+        (r"(?:\$|\\\)) (?=[a-zA-Z])", TEXT),
+        (r"\\?\$|\\(?<!\\\\)[()\[\]]", ""),
+        (
+            r"(?:\\(?:text(?:bf|it|rm|normal)?|math(?:rm|bf|it)|mbox)\s*\{|\{\\rm\b)((?:[^{}]|\{[^{}]*\})*)\}",
+            rf"{TEXT}\1",
+        ),
+        (r"\\(?:text|mathrm)\s*\{([^{}]*)\}", rf"{TEXT}\1"),  # One font inside another
+        (r"\s{2,}|[^\S ]", lambda m: TEXT if TEXT in m[0] else " "),
+        (r"x(?:(?<=\dx)(?=\d)|(?<=\d\sx)\s(?=\d))", r"\\times "),
+        (r"(?<=\d)\s?([AaPp])\.\s?([Mm])\b\.?", r" \1\2"),
     ]
 ]
+_BRACKET = r"(?P<opening>[(\[{]|\\begin\b|\\langle)|(?P<closing>[)\]}]|\\end\b|\\rangle)"
 
 _ONES = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen"
 _ENGLISH = {word: value for value, word in enumerate(f"{_ONES} seventeen eighteen nineteen".split())} | {
@@ -52,7 +93,21 @@ def normalize(text: str) -> str:
         text = unicodedata.normalize("NFKC", text).translate(_SYMBOLS)
     for pattern, rewrite in _REWRITES:
         text = pattern.sub(rewrite, text)  # type: ignore[call-overload]
-    return text.strip(' *_"').removesuffix(".").strip(' *_,;:"')
+    return text.strip(f' {TEXT}*_"').removesuffix(".").strip(f' {TEXT}*_,;:"')
+
+
+def split_outside_brackets(text: str, separator: str) -> list[str]:
+    """`text` cut where the pattern `separator` matches, but never inside brackets or a matrix. Parts keep spaces."""
+    parts, start, depth = [], 0, 0
+    for match in re.finditer(f"{_BRACKET}|{separator}", text):
+        if match["opening"]:
+            depth += 1
+        elif match["closing"]:
+            depth = max(0, depth - 1)
+        elif depth == 0:
+            parts.append(text[start : match.start()])
+            start = match.end()
+    return [*parts, text[start:]]
 
 
 def spell_in_digits(text: str) -> str:

@@ -3,62 +3,27 @@
 import re
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import permutations
 
-_DECIMAL = r"(?:[1-9]\d{0,2}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|\.\d+"
+from trl_search.answers.units import Unit, read_unit, same_unit
+
+SCALE = r"(?:per\s?cent|dozens?|hundred|thousand|million|billion|trillion)(?![a-z])|[百千]?万|亿|千(?![米克瓦焦卡])"
+_DECIMAL = r"(?:[1-9]\d{0,2}(?:(?:,\d{3})+|(?:\ \d{3})+)(?!\d)|\d+)(?:\.\d+)?|\.\d+"
 _QUANTITY = re.compile(
     rf"""
-    (?P<sign>[-+]?)\ ?[$€£¥]?\ ?(?P<late_sign>-?)
-    (?: (?:(?P<whole>\d+)(?:\ |\ and\ |又|(?=\\)))?
-        (?:(?P<top>\d+)\ ?/\ ?(?P<bottom>\d+) | \\frac\{{(?P<latex_top>-?\d+)\}}\{{(?P<latex_bottom>\d+)\}})
-      | (?P<decimal>{_DECIMAL})(?:(?:[eE]|\ ?(?:\\times|\\cdot|[x*])\ ?10\^\{{?)(?P<exponent>[-+]?\d{{1,3}})\}}?)?
+    (?P<sign>[-+]?)\s?(?P<currency>[€£¥₹]|USD|EUR|GBP|Rs\.?|)\s?(?P<late_sign>-?)
+    (?: (?:(?P<whole>\d+)(?:\s|\sand\s|又|(?=\\)))?
+        (?:(?P<top>\d+)\s?/\s?(?P<bottom>\d+) | \\frac\{{(?P<latex_top>(?(whole)|-?)\d+)\}}\{{(?P<latex_bottom>\d+)\}})
+      | (?P<decimal>{_DECIMAL})
+        (?:(?:[eE]|\s?(?:\\times|\\cdot|[x*])\s?10\^(?P<brace>\{{)?)(?P<exponent>[-+]?\d{{1,3}})(?(brace)\}}))?
     )
-    \ ?(?P<scale>(?:%|per\ ?cent|thousand|million|billion|trillion)(?![a-z])|[百千]?万|亿|千(?![米克瓦焦卡]))?
+    (?:\s?(?P<scale>%|{SCALE}))?
     (?P<unit>.*)
     """,
     re.VERBOSE,
 )
-_SCALES = {"thousand": 3, "million": 6, "billion": 9, "trillion": 12, "千": 3, "万": 4, "百万": 6, "千万": 7, "亿": 8}
-_UNIT = re.compile(r"(?:[ /]?(?:[^\W\d_]|[°$€£¥'.-])+(?:\^\{?[23]\}?)?){1,4}")
-# Words that change a number's value, or withdraw it.
-_NOT_A_UNIT = re.compile(
-    r"\b(?:or|and|not|maybe|pi|sqrt|squared|cubed|factorial|times (?:a|the)|plus|minus|hundred|dozen|half|halves"
-    r"|(?:thi|four|fif|six|seven|eigh|nin|ten)(?:rd|th)s|is|isn't|more than|less than)\b|[或不半π]|以上|以下"
-)
-_MEASURES = {
-    name: names[0]
-    for names in map(
-        str.split,
-        [
-            "mm millimeter millimetre 毫米",
-            "cm centimeter centimetre 厘米",
-            "m meter metre 米",
-            "km kilometer kilometre 千米 公里",
-            "in inch inche",
-            "ft foot feet",
-            "yd yard",
-            "mi mile",
-            "mg milligram",
-            "g gram 克",
-            "kg kilogram 千克 公斤",
-            "lb pound",
-            "oz ounce",
-            "ml milliliter millilitre 毫升",
-            "l liter litre 升",
-            "s sec second 秒",
-            "min minute 分钟",
-            "h hr hour 小时",
-            "day 天",
-            "week",
-            "month",
-            "year",
-            "dollar",
-            "cent",
-            "°c",
-            "°f",
-        ],
-    )
-    for name in names
-}
+_FACTORS = {"dozen": 12, "hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
+_FACTORS |= {"千": 10**3, "万": 10**4, "百万": 10**6, "千万": 10**7, "亿": 10**8}
 
 
 @dataclass(frozen=True)
@@ -68,14 +33,13 @@ class Quantity:
     """Digits after the decimal point."""
     scale: str = ""
     """"%", or a word such as "million"."""
-    measure: str | None = None
-    """The unit, if it is a well-known one."""
+    unit: Unit = Unit()
 
     def readings(self, question: str) -> set[Fraction]:
         """35% may answer "what percent" or "what share". 3 million is 3 only if the question counts in millions."""
         if self.scale == "%":
             return {self.value, self.value / 100}
-        scaled = self.value * 10 ** _SCALES.get(self.scale, 0)
+        scaled = self.value * _FACTORS.get(self.scale, 1)
         asked_in = (
             re.search(rf"(?:in|many) {self.scale}|(?:多少|几|[)）_]) ?{self.scale}", question) if self.scale else None
         )
@@ -86,32 +50,27 @@ def read_quantity(text: str) -> Quantity | None:
     """`None` unless all of `text` is one number and its unit."""
     if len(text) > 400 or not (match := _QUANTITY.fullmatch(text)):
         return None
-    unit = match["unit"].lower()
-    name = unit.strip(" .")
-    measure = _MEASURES.get(name) or _MEASURES.get(name.removesuffix("s"))
-    if unit:
-        # 2x and 3ab are products; 2 m, 2cm and 2个 are quantities.
-        spaced = text[match.start("unit") - 1] == " " or not unit[0].isascii()
-        word = len(name) > 1 or not name.isascii()
-        known = measure and (spaced or word) or re.fullmatch(r"st|nd|rd|th|[ckm]m\^\{?[23]\}?|km/h|m/s|mph", name)
-        if not _UNIT.fullmatch(unit) or _NOT_A_UNIT.search(unit) or not (known or spaced and word):
-            return None
+    after = match["currency"] + match["unit"]
+    if (unit := read_unit(after, after_number=not match["latex_top"]) if after else Unit()) is None:
+        return None
     places = 0
     if decimal := match["decimal"]:
         exponent = int(match["exponent"] or 0)
-        value = Fraction(decimal.replace(",", "")) * Fraction(10) ** exponent
+        value = Fraction(re.sub("[, ]", "", decimal)) * Fraction(10) ** exponent
         places = len(decimal.partition(".")[2]) - exponent
     elif bottom := int(match["bottom"] or match["latex_bottom"]):
         value = int(match["whole"] or 0) + Fraction(int(match["top"] or match["latex_top"]), bottom)
     else:
         return None
     negative = (match["sign"] == "-") != (match["late_sign"] == "-")
-    scale = "%" if (match["scale"] or "").startswith("per") else match["scale"] or ""
-    return Quantity(-value if negative else value, places, scale, measure)
+    scale = re.sub(r"per\s?cent", "%", match["scale"] or "").removesuffix("s")
+    return Quantity(-value if negative else value, places, scale, unit)
 
 
 def same_quantity(given: Quantity, reference: Quantity, question: str = "") -> bool:
-    if given.measure and reference.measure and given.measure != reference.measure:
+    if not same_unit(given.unit, reference.unit):
+        return False
+    if any(one.scale == "%" != other.scale and other.unit.measures for one, other in permutations((given, reference))):
         return False
     if given.scale == reference.scale:
         pairs = [(given.value, reference.value)]

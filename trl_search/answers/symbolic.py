@@ -71,4 +71,9 @@ if hasattr(os, "register_at_fork"):
 @lru_cache(maxsize=4096)
 def same_expression(given: str, reference: str) -> bool:
     """Safe from any thread or process. An expression that cannot be worked out in time is different."""
-    return _pool.compare(given, reference)
+    if given == reference:
+        return True
+    # The parser can take all of its time to give up on brackets that never close.
+    if any(sum(map(text.count, "([{")) != sum(map(text.count, ")]}")) for text in (given, reference)):
+        return False
+    return _pool.compare(" ".join(given.split()), " ".join(reference.split()))
