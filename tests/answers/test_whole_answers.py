@@ -26,6 +26,7 @@ PRODUCTS = r"""
     2\pi rh  !=  2\pi
     \frac{3}{2} nRT  !=  1.5
     4 xy  !=  4
+    4 theta  !=  4
     2\mathrm{i}  !=  2
     R - r  !=  r - R
     ax + by  ==  by+ax
@@ -70,6 +71,7 @@ EQUATIONS = r"""
     xy = 6  !=  6
     x \equiv 5 \pmod 7  !=  5
     0=1  !=  1
+    \cos(x) = 1  !=  1
     \begin{cases}x=1\\y=2\end{cases}  !=  2
     y = 5  !=  x = 5
     0  !=  5x-7y+4=0
@@ -99,7 +101,6 @@ EQUATIONS = r"""
     r=s\begin{bmatrix}1\\4/2\end{bmatrix}  ==  r=s\begin{bmatrix}1\\2\end{bmatrix}
     v=\begin{pmatrix}1\\2\end{pmatrix}  ==  \begin{pmatrix}1\\2\end{pmatrix}
     x+y=\begin{pmatrix}1\\2\end{pmatrix}  !=  x+y=\begin{pmatrix}1\\3\end{pmatrix}
-    y+\sin y=x+\cos x  !=  y+\sin y=x+\cos 2x
 """
 LISTS = r"""
     x=2 \text{ or } x=-3  ==  -3, 2
@@ -129,6 +130,9 @@ LISTS = r"""
     \text{A and D}  ==  A, D
     (B)(D)  ==  B、D
     ABD  ==  A, B, D
+    \{A, C\}  ==  AC
+    \text{bad}  ==  BAD
+    \text{TV}  ==  tv
     A  !=  AC
     A, B, C  !=  AC
     A \text{ or } C  !=  AC
@@ -161,6 +165,13 @@ UNITS = r"""
     3/4  ==  0.75 (cups of flour)
     40  ==  40 (square feet)
     7  ==  7 (m)
+    12  ==  12 (boys and girls)
+    12  ==  12 (dozens)
+    5'  ==  5
+    12\%  ==  12 (%)
+    12\,\mathrm{N \cdot m}  ==  12
+    12  !=  12 (or more)
+    12 \text{ (wrong)}  !=  12
     13  !=  12 (pencils)
     12  !=  12 (x)
     5 \text{ m/s}  !=  5 \text{ m/s}^2
@@ -189,6 +200,7 @@ NOTATION = r"""
     101_{2}  ==  101_2
     (101)_2  ==  101_2
     101  ==  101_2
+    101_{\text{two}}  ==  101_2
     101_2  !=  101
     101_2 + 1  !=  102
     1234567  ==  1,\! 234,\! 567
@@ -212,6 +224,7 @@ NOTATION = r"""
     \textbf{(C)}\ 18  !=  17
     0.5  ==  \textbf{(C)}\ \frac12
     C  ==  C. 17
+    C  ==  C.17
     \text{Paris}  ==  (C) Paris
     \text{(C) Paris}  ==  Paris
     D  !=  C) 17

@@ -142,6 +142,8 @@ def _same_option(text: str, option: str, question: str) -> bool:
 
 def _letters(text: str, marked: bool, expected: str) -> str | None:
     """Options may be picked in any order, unless the reference's own order shows that it is a ranking."""
+    if text.upper() == expected:  # "BAD" may be a word after all.
+        return expected
     letters = next(filter(None, map(several_letters, [text] if marked else [text, *_after_verbs(text)])), None)
     ranking = len(expected) > 2 and (list(expected) != sorted(expected) or text == letters)
     return expected if letters and not ranking and sorted(letters) == sorted(expected) else letters
@@ -169,7 +171,7 @@ def _words(text: str, expected: str) -> str | None:
 
 
 def _same_words(given: str, reference: str) -> bool:
-    """ "Twelve" is a word, and a number too."""
+    """A word such as "twelve" is a number too."""
     numbers = spell_in_digits(given), spell_in_digits(reference)
     return _plain(given) == _plain(reference) or all(map(read_quantity, numbers)) and same_value(*numbers)
 

@@ -8,9 +8,10 @@ from trl_search.answers.words import is_prose
 
 _EQUALS = r"=|\\in(?![a-z])"
 _APPROX = r"\\approx"
+_GREEK = "alpha|beta|gamma|delta|epsilon|zeta|eta|theta|kappa|lambda|mu|nu|xi|rho|sigma|tau|phi|chi|psi|omega|ell"
 _VARIABLE = (
     r"(?:\\(?:Delta|angle|triangle|vec|hat|bar|overline|overrightarrow|det)\s?|m\s?\\angle\s?)?"
-    r"\{?\s?(?:[^\W\d_]|[A-Z]{2,4}|\\(?!(?:pi|pm|ne|neq|le|ge|infty|not)\b)[a-zA-Z]+|max|min|gcd|lcm)\}?"
+    rf"\{{?\s?(?:[^\W\d_]|[A-Z]{{2,4}}|\\(?:var)?(?i:{_GREEK})|max|min|\\?gcd|lcm)\}}?"
     r"(?:_\s?\w+|_\{[^{}]*\})?(?:'*|\^\*|\^\{-1\})"
 )
 _NAME = re.compile(

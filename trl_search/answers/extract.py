@@ -131,7 +131,7 @@ def _heading(text: str, at: int) -> re.Match[str] | None:
 
 
 def _goes_on(text: str, first: str, second: str = "") -> bool:
-    """ "12. Or maybe 13." has not made up its mind, and a sentence of working may be followed by the real result."""
+    """Whether the second sentence belongs to the answer: "12. Or maybe 13.", or working and then its result."""
     working = len(first.split()) > 5 and all(re.search(r"\d", sentence) for sentence in (first, second))
     return bool(_ALTERNATIVE.match(second)) or working and second in text.lstrip().partition("\n")[0]
 

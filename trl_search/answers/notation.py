@@ -87,6 +87,8 @@ _NUMBER_WORD = re.compile(
 
 def normalize(text: str) -> str:
     """Drop what is only typesetting: math delimiters, fonts, spacing, full-width forms and the final stop."""
+    if text.isdigit() and text.isascii():
+        return text
     if not text.isascii():
         for pattern, replacement in _BEFORE_FOLDING:
             text = pattern.sub(replacement, text)

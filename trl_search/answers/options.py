@@ -7,8 +7,12 @@ from string import ascii_uppercase as LETTERS
 from trl_search.answers.notation import normalize
 
 _LABEL = re.compile(r"(?:(?<![\w\\])(?P<opening>[(\[])\s?|(?<![^\s,;:?]))(?P<letter>[A-Ja-j])\s?(?P<closing>[.:)\]])")
-_LABELLED = re.compile(r"(?:(?i:option|choice)\s|选项?)?(?:\(\s?([A-J])\s?\)[.:]?|([A-J])(?:\)|[.:](?=\s)))\s?(.+)")
-_SEVERAL = re.compile(r"(?:(?i:options|choices|both)\s)?\(?[A-J]\)?(?:(?:[,;&和]|\s|and\s)*\(?[A-J]\)?)+")
+_LABELLED = re.compile(
+    r"(?:(?i:option|choice)\s|选项?)?(?:\(\s?([A-J])\s?\)[.:]?|([A-J])(?:\)|[.:](?=[\s\d])))\s?(.+)"
+)
+_SEVERAL = re.compile(
+    r"(?:(?i:options|choices|both)\s|\\\{)?\(?[A-J]\)?(?:(?:[,;&和]|\s|and\s)*\(?[A-J]\)?)+(?:\\\})?"
+)
 _SEARCHED = 6000
 """Options end a question, so only this many of its last characters are read."""
 
@@ -58,5 +62,5 @@ def split_label(text: str) -> tuple[str | None, str]:
 
 
 def several_letters(text: str) -> str | None:
-    """ "AC" for a normalized "AC", "A, C" or "(A) and (C)"."""
+    """Gives "AC" for a normalized "AC", "A, C" or "(A) and (C)"."""
     return "".join(re.findall("[A-J]", re.sub(r"^[A-Z][a-z]+", "", text))) if _SEVERAL.fullmatch(text) else None

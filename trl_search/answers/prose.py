@@ -31,7 +31,7 @@ _DOUBT_BEFORE = re.compile(
 _DOUBT_AFTER = re.compile(
     rf"\s?(?:[a-zA-Z]+\s|[\u4e00-\u9fff])?,?\s?\(?(?:{_OR}|is (?:not|wrong|incorrect)|isn't|不对|では(?:ない|ありま)"
     r"|[이가] 아[니닙]|नहीं)|\s?\?"
-    rf"|\s?(?:and a (?:half|third|quarter)|to the (?:power|\w+th)|(?!and|is|not|if|than)(?:{CHANGES_VALUE}))",
+    rf"|\s?\(?(?:and a (?:half|third|quarter)|to the (?:power|\w+th)|(?!and|is|not|if|than)(?:{CHANGES_VALUE}))",
     re.IGNORECASE,
 )
 _OPERATOR = re.compile(r"\s[-+*/]\s\w|[+*^]\w")

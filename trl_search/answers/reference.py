@@ -11,8 +11,10 @@ from trl_search.answers.extract import MAX_ANSWER_LENGTH, Statement, find_statem
 from trl_search.answers.notation import normalize
 from trl_search.answers.options import several_letters, split_label
 from trl_search.answers.prose import expressions, stated_value
+from trl_search.answers.quantity import read_quantity
 from trl_search.answers.units import split_unit
 from trl_search.answers.values import is_value
+from trl_search.answers.words import is_prose
 from trl_search.errors import BadProblem
 from trl_search.messages import last_text
 
@@ -43,7 +45,7 @@ class Reference:
     """The bare answer, as it was typed."""
     normal: str
     kind: Literal["math", "choice", "letters", "yes_no", "words"]
-    """ "choice" is one option's letter, and "letters" several."""
+    """One option's letter is a "choice", and several are "letters"."""
     option: str = ""
     """The value beside a choice's letter, as in "(B) 42"."""
 
@@ -105,11 +107,25 @@ def _bare_answer(bare: str, normal: str) -> Reference | None:
     # As arithmetic, 2:30 would equal 1:15 and DNA would equal AND.
     if _CLOCK_OR_DATE.fullmatch(normal) or re.fullmatch("[A-Z][a-zA-Z]+", normal):
         return Reference(bare, normal, "words")
+    if number := _number_with_label(normal):
+        return Reference(bare, number, "math")
     if is_value(normal):
         return Reference(bare, normal, "math")
     if _opening_yes_or_no(normal) is None and _is_phrase(normal):
         return Reference(bare, normal, "words")
     return None
+
+
+def _number_with_label(normal: str) -> str | None:
+    """In "12 (boys and girls)", the parentheses say what the number counts, even where that is no unit we know."""
+    match = re.fullmatch(r"([^()]+?)\s?\((%|[^\W\d_][^\d()+*=]+[23]?)\)", normal)
+    if not match or not read_quantity(match[1]) or re.search(r"\b(?:or|at|not)\b|或", match[2]):
+        return None
+    if match[2] in ("%", "percent"):
+        return f"{match[1]}%"
+    if read_quantity(normal):
+        return normal
+    return match[1] if is_prose(match[2]) or re.fullmatch(r"[A-Z&]{3,}s?|[ck]?m[23]", match[2]) else None
 
 
 def _is_phrase(normal: str) -> bool:

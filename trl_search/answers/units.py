@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
+from functools import lru_cache
 
 from trl_search.answers.notation import TEXT
 from trl_search.answers.words import FOREIGN, is_spelled
@@ -14,10 +15,10 @@ _METRIC = (
     "M molar, H henry, cal calorie, Wh, byte"
 )
 _OTHER = (
-    "in inch inches, ft foot feet, yd yard, mi mile, lb lbs pound, oz ounce, gal gallon, qt quart, pt pint, cup,"
+    "in inch inches, ft foot feet ', yd yard, mi mile, lb lbs pound, oz ounce, gal gallon, qt quart, pt pint, cup,"
     "tsp teaspoon, tbsp tablespoon, ton tonne 吨, min mins minute 分钟, h hr hrs hour 小时, day 天, week wk, month,"
     "year yr yrs, ° deg degree 度, rad radian, dollar USD 美元, cent ¢, € euro EUR, £ GBP, ¥ yuan yen 元, km 公里,"
-    "₹ rupee Rs, kg kgs 公斤, s secs, atm, psi, rpm, wpm WPM, ppm, dB, kB KB, MB, GB, TB, am AM, pm PM"
+    "₹ rupee Rs, kg kgs 公斤, s secs, Å, atm, psi, rpm, wpm WPM, ppm, dB, kB KB, MB, GB, TB, am AM, pm PM"
 )
 _PREFIXES = "n nano, μ micro, m milli 毫, c centi 厘, d deci 分, k kilo 千, M mega, G giga"
 _SPELLINGS = [
@@ -59,7 +60,7 @@ _FILLER = set("a an the of at on to for from with by each every all total left m
 _ORDINALS = {"st", "nd", "rd", "th"}
 _TOKEN = re.compile(
     rf"(?P<name>[°€£¥₹¢]|[平立]方|(?:[^\W\d_]|{FOREIGN}|')+)(?:\^\{{?(?P<power>-?\d)\}}?)?"
-    r"|[\s.()/]|(?<!\s)-(?=[a-z]{3})|(?<=[a-zA-Z}])\s?(?:\*|\\cdot)"
+    r"|(?<=[a-zA-Z}])\s?(?:\*|\\cdot)|[\s.()/]|(?<!\s)-(?=[a-z]{3})"
 )
 _START = re.compile(rf"(?<=[\d}})\]|!])(?=[\s°(a-zA-Z]|{FOREIGN})|(?<=[a-zA-Z])(?=[{TEXT}°])|(?<=\\pi)(?=\s)")
 
@@ -72,6 +73,7 @@ class Unit:
     """The stems of its other words."""
 
 
+@lru_cache(maxsize=4096)
 def read_unit(text: str, after_number: bool = True) -> Unit | None:
     """`None` unless all of `text`, which follows a value and keeps the space before it, is a unit or nothing."""
     for pattern, replacement in _SPELLINGS:
@@ -106,7 +108,7 @@ def _belongs(token: re.Match[str], first: bool, after_number: bool) -> bool:
     name, before = token["name"], token.string[: token.start()]
     as_text = before.endswith(TEXT) or TEXT in before and before.endswith(("/", "("))
     if _symbol(name):
-        never_variables = len(name) > 2 or name in ("cm", "mm", "km", "kg", "ft", "ml") or not name.isascii()
+        never_variables = name in ("cm", "mm", "km", "kg", "ft", "ml") or not re.fullmatch("[a-zA-Z]{1,2}", name)
         apart = before in (" ", " (") or not before and len(name) > 1
         return not first or as_text or never_variables or after_number and apart
     if len(name) == 1:
@@ -152,7 +154,7 @@ def split_unit(text: str) -> tuple[str, Unit]:
 
 
 def without_measures(text: str) -> str:
-    """ "12 kg - 3 kg" as a bare calculation."""
+    """Turn "12 kg - 3 kg" into a bare calculation."""
     return re.sub(
         r"(?<=\d\s)[a-zA-Z]\b|[a-zA-Z]{2,}", lambda m: "" if _symbol(m[0]) or m[0] in _ORDINALS else m[0], text
     )

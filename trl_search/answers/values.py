@@ -3,7 +3,7 @@
 import re
 
 from trl_search.answers.equations import name_of, results, sides
-from trl_search.answers.notation import TEXT, split_outside_brackets
+from trl_search.answers.notation import TEXT, spell_in_digits, split_outside_brackets
 from trl_search.answers.quantity import read_quantity, same_quantity
 from trl_search.answers.symbolic import same_expression
 from trl_search.answers.units import Unit, same_unit, split_unit
@@ -127,6 +127,8 @@ def _same_item(given: str, reference: str, question: str) -> bool:
 
 def _same_term(given: str, reference: str, question: str) -> bool:
     """Neither is a list or an equation."""
+    if len(given) > 1 and given.isalpha() and given.lower() == reference.lower():  # "TV" may be a word after all.
+        return True
     first, second = read_quantity(given), read_quantity(reference)
     if first and second:
         return same_quantity(first, second, question)
@@ -156,7 +158,7 @@ def _same_numeral(given: str, reference: str, question: str) -> bool:
     """`52` answers `52_8`, whose question names the base. `52_8` answers `52` only if the question does."""
     ours, theirs = _IN_A_BASE.fullmatch(given), _IN_A_BASE.fullmatch(reference)
     if ours and theirs:
-        return ours.groups() == theirs.groups()
+        return ours[1] == theirs[1] and spell_in_digits(ours[2]) == spell_in_digits(theirs[2])
     if ours:
         named = ours[2] == "10" or re.search(rf"(?:base\W{{0,3}}|_\{{?){ours[2]}\b", question)
         return ours[1] == reference and bool(named)

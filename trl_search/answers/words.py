@@ -12,7 +12,9 @@ _LETTERS = re.compile(
     rf"|(?P<latin>[{_LATIN}]+(?:['-][{_LATIN}]{{3,}}|'[a-z]+)*)"
 )
 _FUNCTION = re.compile(r"(?:arc)?(?:sin|cos|tan|cot|sec|csc)h?[xy]?|log|ln|exp|mod|gcd|lcm|max|min|det|sqrt|inf")
-_USUAL_VARIABLES = re.compile(r"(?!(?:by|bay|cab|baby)$)(?:[a-d]*[xyz]*|uvw?|[ij]+k?)(?<!bad)(?<!dad)(?<!day)(?<!add)")
+_USUAL_VARIABLES = re.compile(
+    r"(?!(?:by|bay|cab|baby|bad|dad|day|add)$)[a-d]*[xyz]*|uvw?|[ij]+k?|alpha|beta|theta|lambda|rho|sigma|phi|omega"
+)
 _SPELLED = re.compile(r"(?=.*(?:[aeiouyAEIOU]|[^\0-\x7f]))(?:.[^A-Z]+|.{4,})")
 _OPERATOR_BEFORE = re.compile(r"[-+*/^=<>]\s?$|[_{]$|\\(?:cdot|times|pm)\s?$")
 _OPERATOR_AFTER = re.compile(r"[\^_(]|\s?[+*/]|\s-\s|-[a-z]")
