@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from trl_search.answers.check import check_answer as check_answer
-    from trl_search.answers.reward import answer_reward as answer_reward
+    from trl_search.rewards.answer import answer_reward as answer_reward
     from trl_search.builder.builder import SearchDatasetBuilder as SearchDatasetBuilder
     from trl_search.builder.config import DifficultyConfig as DifficultyConfig
     from trl_search.builder.config import EvalConfig as EvalConfig
@@ -31,7 +31,7 @@ _MODULES = {
     "SearchConfig": "builder.config",
     "SearchDatasetBuilder": "builder.builder",
     "SearchRun": "builder.run",
-    "answer_reward": "answers.reward",
+    "answer_reward": "rewards.answer",
     "check_answer": "answers.check",
 }
 __all__ = list(_MODULES)

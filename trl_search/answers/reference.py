@@ -22,7 +22,7 @@ MAX_WORDS = 8
 YES = {"yes", "true", "是", "是的", "对", "对的", "正确"}
 NO = {"no", "false", "否", "不是", "不对", "错", "错误", "不正确"}
 _CLOCK_OR_DATE = re.compile(r"\d\d?:[0-5]\d(:\d\d)?(\s?[AaPp][Mm])?|\d{4}-\d\d-\d\d|\d+/\d+/\d+")
-_PLACEHOLDERS = set("proof,notfound,not found,unknown answer,no answer,todo,tbd,nan,略,见解析,证明".split(","))
+_PLACEHOLDERS = set("proof,notfound,not found,unknown answer,no answer,todo,tbd,nan,n/a,#n/a,#div/0!,#value!,#ref!,#name?,#num!,略,见解析,证明".split(","))
 _PROOF = re.compile(
     r"\b(?:proof|prove[dns]?|q\.?e\.?d|contradict\w*|induction|as (?:desired|required|claimed)|to be shown"
     r"|we (?:show|claim)|without loss of generality|wlog|if and only if)\b"

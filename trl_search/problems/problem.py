@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from trl_search.answers.options import options_in
 from trl_search.answers.reference import read_reference
 from trl_search.errors import BadProblem
 from trl_search.messages import Messages, append_text, content_text, from_plain_text, last_text
@@ -59,16 +60,12 @@ class Problem:
     @property
     def chance(self) -> float:
         """How often a blind guess is right."""
-        if self.choices:
-            return 1 / max(2, len(self.choices))
+        if options := self.choices or options_in(self.text):
+            return 1 / max(2, len(options))
         try:
-            kind = read_reference(self.answer).kind
+            return {"choice": 0.25, "yes_no": 0.5}.get(read_reference(self.answer).kind, 0.0)
         except BadProblem:
             return 0.0
-        if kind == "choice":
-            listed = len(set(re.findall(r"(?<!\w)([A-J])[.):]", self.text)))
-            return 1 / (listed if listed > 1 else 4)
-        return 0.5 if kind == "yes_no" else 0.0
 
     def new_tree(self) -> Tree:
         return Tree(self.id, self.chance)

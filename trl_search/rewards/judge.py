@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from trl_search.answers.reference import reference_text
-from trl_search.answers.reward import references
+from trl_search.rewards.answer import references
 from trl_search.answers.thinking import visible_text
 from trl_search.engines.base import Completion, Request, Sampling
 from trl_search.engines.config import EngineConfig, as_engine_config

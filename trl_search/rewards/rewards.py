@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, Self
 
 from trl_search.answers.reference import read_reference, require_reference
-from trl_search.answers.reward import answer_reward
+from trl_search.rewards.answer import answer_reward
 from trl_search.errors import InputError, RunError
 from trl_search.options import option, require_range
 from trl_search.problems.problem import Problem
