@@ -1,4 +1,4 @@
-"""Near-copy detection: what it catches and what it wrongly drops on real sets, and its time and memory on large ones."""
+"""Near-copy detection: what it catches and wrongly drops on real sets, and its time and memory on large ones."""
 
 import argparse
 import hashlib

@@ -48,7 +48,10 @@ COPIES = {
     "a fraction": ("Find 1/2 × 8.", r"Find $\dfrac{1}{2} \times 8$."),
     "a bare fraction": ("Find ½ of x² when x = 4.", r"Find $\frac12$ of $x^{2}$ when $x=4$."),
     "a sum in a fraction": ("Solve (x+1)/2 ≤ 3.", r"Solve \[\frac{x+1}{2} \le 3.\]"),
-    "spaced punctuation": ("Al's rope is 1,200 m. He cuts 7 m. How long?", "Al 's rope is 1200.0 m . He cuts 7.0 m . How long ?"),
+    "spaced punctuation": (
+        "Al's rope is 1,200 m. He cuts 7 m. How long?",
+        "Al 's rope is 1200.0 m . He cuts 7.0 m . How long ?",
+    ),
     "number words": ("Add 25 pens to 7 pens.", "Add twenty-five pens to seven pens."),
     "an instruction longer than the problem": ("What is 7 + 5?", TOLD + "What is 7 + 5?"),
     "an unknown instruction": ("What is 7 + 5?", FOREIGN + "What is 7 + 5?"),
@@ -64,10 +67,16 @@ COPIES = {
     "Chinese, short": ("小丽有3个梨，吃了1个，剩几个？", "阿宝有3个梨，吃了1个，剩几个？"),
     "Chinese, numerals and LaTeX": (CHINESE, CHINESE.replace("18", "十八").replace("6", "$6$")),
     "Chinese, two instructions": ("请解答下面的数学题：" + CHINESE, CHINESE + "请逐步推理，并给出答案。"),
-    "Russian": ("У Маши было 5 груш. Маша съела 2. Сколько осталось?", "У Оли было 5 груш. Оля съела 2. Сколько осталось?"),
+    "Russian": (
+        "У Маши было 5 груш. Маша съела 2. Сколько осталось?",
+        "У Оли было 5 груш. Оля съела 2. Сколько осталось?",
+    ),
     "Hindi": ("राम के पास ५ आम हैं। वह २ खाता है। कितने बचे?", "राम के पास 5 पके आम हैं। वह 2 खाता है। कितने बचे?"),
-    "Japanese": ("りんごが5個あります。2個食べました。残りは何個？", "赤いりんごが５個あります。２個食べました。残りは何個？"),
-}  # fmt: skip
+    "Japanese": (
+        "りんごが5個あります。2個食べました。残りは何個？",
+        "赤いりんごが５個あります。２個食べました。残りは何個？",
+    ),
+}
 
 OTHERS = {
     "another number": ("What is 7 + 5?", "What is 7 + 6?"),
@@ -84,16 +93,20 @@ OTHERS = {
     "the same under one instruction": (TOLD + "Who wrote Emma?", TOLD + "Who wrote Ulysses?"),
     "the start of another problem": ("Find x.", "Find x if 2x = 10."),
     "one passage, another question": (PASSAGE + "Who sold the tickets?", PASSAGE + "Who steered the boat?"),
+    "one passage, very short questions": (PASSAGE + "Why?", PASSAGE + "Who helped them?"),
     "one passage, another thing": (PASSAGE + "Where was the tug?", PASSAGE + "Where was the ferry?"),
     "one passage, another person": (PASSAGE + "What did Nadia do?", PASSAGE + "What did Victor do?"),
     "one passage, other orders": (
         PASSAGE + "Name the person who steered and explain your answer.",
         PASSAGE + "Describe the weather at dawn and explain your answer.",
     ),
-    "one question, another passage": ("The soup was cold.\nIs that 1 star or 5?", "A fine view.\nIs that 1 star or 5?"),
+    "one question, another passage": (
+        "The soup was cold.\nIs that 1 star or 5?",
+        "A fine view.\nIs that 1 star or 5?",
+    ),
     "other options": ("Which is a metal?\nA. tin\nB. oak\nC. salt", "Which is a metal?\nA. wax\nB. zinc\nC. clay"),
     "other numbers as options": ("Which is odd?\nA. 2\nB. 4\nC. 7\nD. 8", "Which is odd?\nA. 2\nB. 4\nC. 9\nD. 8"),
-}  # fmt: skip
+}
 
 
 def problem(text, images=(), id=""):
@@ -142,6 +155,14 @@ def test_a_problem_that_reads_as_an_instruction_does_not_exclude_its_whole_templ
     held_out = HeldOut(problem(f"{text}\nIs that good English?") for text in [*sentences, "Be quiet."])
     assert not held_out.overlaps(problem("Rain fell upwards all night.\nIs that good English?"), "")
     assert held_out.overlaps(problem("Be quiet.\nIs that good English?"), "")
+
+
+def test_what_is_filled_into_a_template_without_numbers_is_the_problem():
+    names = [f"{a}{b}o {b.upper()}{a.lower()}u" for a, b in product("BDFGKL", "lmnrst")]
+    texts = [f'Take the last letters of the words in "{name}" and join them.' for name in names]
+    index = CopyIndex(map(Wording, texts[:24]))
+    found = [list(index.copies_of(Wording(text.replace("and", "and then")))) for text in texts]
+    assert found == [[n] for n in range(24)] + [[]] * 12
 
 
 def test_a_follow_up_is_read_with_the_question_before_it():

@@ -3,7 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 from math import inf
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from trl_search.problems.wording import MATH, Reading
 
 # Lengths, in words.
 SHORT = 8
-"""A shorter problem takes one edit of one word, and is found in another only as whole sentences."""
+"""A shorter problem takes only one edit."""
 LONG_QUESTION = 15
 """In a shorter question, one word in place of another asks something else."""
 LONGEST_EDIT = 3
@@ -38,7 +38,8 @@ class Stretch(NamedTuple):
         return self.reading.kinds[self.start : self.end]
 
 
-def are_near_copies(one: Reading, other: Reading) -> bool:
+def are_near_copies(one: Reading, other: Reading, from_template: bool) -> bool:
+    """`from_template` says that many problems have all that these two share. The rest then tells them apart."""
     inner, outer = (one, other) if len(one.codes) <= len(other.codes) else (other, one)
     # Two quick tests that nearly all other problems fail.
     if not _one_within_the_other(one.math, other.math):
@@ -49,8 +50,11 @@ def are_near_copies(one: Reading, other: Reading) -> bool:
         return False
     if not inner.codes:
         return not outer.codes
-    # The shorter one lacks an instruction, unless its names are shorter too.
-    return _holds(outer, inner) or (len(outer.codes) < 1.2 * len(inner.codes) and _holds(inner, outer))
+    # The shorter one may be the one with the instruction, if its names are shorter too.
+    pairs = [(inner, outer), (outer, inner)] if len(outer.codes) < 1.2 * len(inner.codes) else [(inner, outer)]
+    return any(
+        (place := _best_place(whole, part)) and _few_small_edits(part, place, from_template) for part, whole in pairs
+    )
 
 
 def _one_within_the_other(one: Sequence[int], other: Sequence[int]) -> bool:
@@ -64,7 +68,7 @@ def _options_agree(one: Reading, other: Reading) -> bool:
     return len(missing) <= (len(fewer.options) + 1) // 4 and _one_within_the_other(one.option_math, other.option_math)
 
 
-def _holds(outer: Reading, inner: Reading) -> bool:
+def _best_place(outer: Reading, inner: Reading) -> Stretch | None:
     best, distance = None, min(len(inner.codes) // 2 + 2, 256)
     for place in _places(outer, inner):
         found = Levenshtein.distance(
@@ -72,23 +76,20 @@ def _holds(outer: Reading, inner: Reading) -> bool:
         )
         if found < distance:
             best, distance = place, found
-    return best is not None and _few_small_edits(inner, best)
+    return best
 
 
 def _places(outer: Reading, inner: Reading) -> Iterator[Stretch]:
     """Where `inner` may lie in `outer`: from one sentence's start to another's end, or between its own end words."""
     size, starts, ends = len(inner.codes), set(outer.bounds), set(outer.bounds)
-    short = _words(inner.kinds) < SHORT
-    if not short or len(inner.math) > 1:
-        first, last, reach = tuple(inner.codes[:2]), tuple(inner.codes[-2:]), len(outer.codes) if short else 1
-        for at, pair in enumerate(zip(outer.codes, outer.codes[1:], strict=False)):
-            if pair in (first, last):
-                # "What is 7 + 5" does not lie in "What is 7 + 5 + 3".
-                opening, closing = _sentence(outer, at).start, _sentence(outer, at + 1).end
-                if pair == first and not MATH.search(outer.kinds, max(opening, at - reach), at):
-                    starts.add(at)
-                if pair == last and not MATH.search(outer.kinds, at + 2, min(closing, at + 2 + reach)):
-                    ends.add(at + 2)
+    if size > 3 or len(inner.math) > 1:
+        first, last = tuple(inner.codes[:2]), tuple(inner.codes[-2:])
+        reach = 4 if _words(inner.kinds) < SHORT else 1
+        for at, pair in enumerate(pairwise(outer.codes)):
+            if pair == first and not _goes_on(outer.kinds[_sentence(outer, at).start : at][::-1][:reach]):
+                starts.add(at)
+            if pair == last and not _goes_on(outer.kinds[at + 2 : _sentence(outer, at + 1).end][:reach]):
+                ends.add(at + 2)
     ordered, slack = sorted(ends), min(4 + size // 4, 40)
     for start in sorted(starts):
         for end in ordered[bisect_left(ordered, start + size - slack) : bisect_right(ordered, start + size + slack)]:
@@ -96,16 +97,26 @@ def _places(outer: Reading, inner: Reading) -> Iterator[Stretch]:
                 yield Stretch(outer, start, end)
 
 
-def _few_small_edits(inner: Reading, place: Stretch) -> bool:
+def _goes_on(kinds: str) -> bool:
+    """Whether a calculation goes on in these tokens: "What is 7 + 5" does not lie in "What is 7 + 5 + 3"."""
+    return DIGITS in kinds or OPERATOR in kinds or kinds.startswith(SPELLED)
+
+
+def _few_small_edits(inner: Reading, place: Stretch, from_template: bool) -> bool:
     edits = list(_edits(inner, place))
+    if any(_is_another_sentence(old, new) for old, new in edits):
+        return False
     words = min(_words(inner.kinds), _words(place.kinds)) + len(inner.options)
     replaced = Counter(side.codes for edit in edits if all(side.kinds for side in edit) for side in edit)
     # The same edit in several places, as of a name, is paid for once.
     costs = {
-        (old.codes, new.codes): _cost(old, new, max(replaced[old.codes], replaced[new.codes]) > 1, words)
+        (old.codes, new.codes): _cost(
+            old, new, max(replaced[old.codes], replaced[new.codes]) > 1, words, from_template
+        )
         for old, new in edits
     }
-    return sum(costs.values()) <= (1 if words < SHORT else 3 + words // 100)
+    # Equal numbers are evidence of a copy. Without them, less may differ.
+    return sum(costs.values()) <= (1 if words < SHORT else 2 + (DIGITS in inner.kinds) + words // 100)
 
 
 def _edits(inner: Reading, place: Stretch) -> Iterator[tuple[Stretch, Stretch]]:
@@ -119,7 +130,15 @@ def _edits(inner: Reading, place: Stretch) -> Iterator[tuple[Stretch, Stretch]]:
             )
 
 
-def _cost(old: Stretch, new: Stretch, repeated: bool, words: float) -> float:
+def _is_another_sentence(old: Stretch, new: Stretch) -> bool:
+    """A first or last sentence that seems dropped, where the other problem has its own: "Why?" and "By whom?"."""
+    bounds = old.reading.bounds
+    first = old.start == 0 and old.end >= bounds[1] and new.start > 0
+    last = old.end == bounds[-1] and old.start <= bounds[-2] and new.end < len(new.reading.codes)
+    return first or last
+
+
+def _cost(old: Stretch, new: Stretch, repeated: bool, words: float, from_template: bool) -> float:
     """1 for words added or dropped and for a new name, 2 for another word, and infinite if the problem changes."""
     kinds = old.kinds + new.kinds
     if OPERATOR in kinds or (SPELLED in old.kinds and SPELLED in new.kinds):
@@ -133,6 +152,8 @@ def _cost(old: Stretch, new: Stretch, repeated: bool, words: float) -> float:
         return 1 if _NEGATIONS.isdisjoint(old.codes + new.codes) else 2
     # A name that the problem already has is someone else: "How old is Ann?" after "How old is Tom?".
     is_name = NAME in old.kinds and NAME in new.kinds and not _occurs(new, old.reading)
+    if from_template and not (DIGITS in old.reading.kinds and (is_name or CHARACTER in kinds)):
+        return inf
     if is_name and (repeated or old.reading.math or old.reading.options or not _in_question(old, SHORT)):
         return 1
     if not repeated and _in_question(old, LONG_QUESTION):

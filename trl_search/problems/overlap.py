@@ -18,7 +18,7 @@ MAX_ENTRIES = 1000
 MAX_MISSES = 12
 """A search ends when this many of the likeliest candidates have turned out to be other problems."""
 MIN_COMMON = 10
-"""A sentence belongs to a set's template if it is in this many of its problems, and in a fifth of them."""
+"""What this many problems share belongs to a template or an instruction."""
 
 # An entry of the index is a feature's hash in its high bits, and the number of a problem in these.
 _NUMBER_BITS = np.uint64(2**26 - 1)
@@ -35,7 +35,7 @@ class HeldOut:
 
 
 class CopyIndex:
-    """Wordings, numbered from 0. Those that share the most rare features with a problem are tested against the rule."""
+    """Wordings, numbered from 0. Only those that share rare features with a problem are compared with it."""
 
     def __init__(self, wordings: Iterable[Wording]):
         self._readings = [Reading.of(wording) for wording in wordings]
@@ -65,20 +65,23 @@ class CopyIndex:
 
     def _search(self, reading: Reading, wanted: Callable[[int], bool]) -> Iterator[int]:
         misses = 0
-        for number in filter(wanted, self._candidates(reading)):
+        for number, from_template in self._candidates(reading):
+            if not wanted(number):
+                continue
             other = self._readings[number]
-            if are_near_copies(reading, other) and not self._share_only_a_template(reading, other):
+            if are_near_copies(reading, other, from_template) and not self._one_is_an_empty_template(reading, other):
                 yield number
             elif (misses := misses + 1) == MAX_MISSES:
                 return
 
-    def _share_only_a_template(self, one: Reading, other: Reading) -> bool:
+    def _one_is_an_empty_template(self, one: Reading, other: Reading) -> bool:
         """A problem with nothing but its set's usual question lies in all the others, and is a copy of none."""
         inner, outer = sorted((one, other), key=lambda reading: len(reading.codes))
         adds_something = len(outer.codes) > len(inner.codes) + LONGEST_EDIT
         return adds_something and not inner.options and self._common.issuperset(inner.sentences())
 
-    def _candidates(self, reading: Reading) -> list[int]:
+    def _candidates(self, reading: Reading) -> Iterator[tuple[int, bool]]:
+        """Those that share rare features, likeliest first, and whether even the rarest that each shares is common."""
         features = _features(reading, to_store=False)
         starts = self._entries.searchsorted(features)
         counts = self._entries.searchsorted(features | _NUMBER_BITS, "right") - starts
@@ -87,9 +90,12 @@ class CopyIndex:
         before = counts.cumsum() - counts
         taken = np.minimum(counts, np.maximum(MAX_ENTRIES - before, 0))
         places = (starts - before).repeat(taken) + np.arange(taken.sum())
-        numbers, voters = np.unique(self._entries[places] & _NUMBER_BITS, return_inverse=True)
-        votes = np.bincount(voters, 1 / counts.repeat(taken))
-        return numbers[(-votes).argsort(kind="stable")].tolist()
+        sharers = counts.repeat(taken)
+        numbers, first, voters = np.unique(
+            self._entries[places] & _NUMBER_BITS, return_index=True, return_inverse=True
+        )
+        order = (-np.bincount(voters, 1 / sharers)).argsort(kind="stable")
+        return zip(numbers[order].tolist(), (sharers[first[order]] >= MIN_COMMON).tolist(), strict=True)
 
 
 def _features(reading: Reading, to_store: bool) -> np.ndarray:
@@ -100,6 +106,8 @@ def _features(reading: Reading, to_store: bool) -> np.ndarray:
         features = {feature for feature in features if feature % 2}
     if len(codes) < 12 or not to_store:
         features.update(map(hash, _runs(codes, 2)))
+    if len(codes) < 16:
+        features.update(map(hash, _runs(codes, 1)))
     # Problems from one template differ only in their numbers, in their options, or in how their parts combine.
     sentences = [hash(codes[start:end]) for start, end in pairwise(reading.bounds)]
     features.update(sentences, map(hash, _runs(sentences, 2)), map(hash, _runs((0, *math, 0), 4)))
@@ -113,6 +121,7 @@ def _runs(values: Sequence[int], length: int) -> Iterator[tuple[int, ...]]:
 
 
 def _common_sentences(readings: list[Reading]) -> set[Sentence]:
+    """Those that a fifth of the problems have, if that is enough to be common."""
     sample = readings[:: len(readings) // 5000 + 1]
     counts = Counter(sentence for reading in sample for sentence in set(reading.sentences()))
     return {sentence for sentence, count in counts.items() if count >= max(MIN_COMMON, len(sample) / 5)}

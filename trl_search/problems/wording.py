@@ -5,6 +5,7 @@ import re
 from array import array
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import accumulate, chain, pairwise
 from typing import NamedTuple
 
@@ -107,13 +108,12 @@ class Reading:
             yield Sentence(tuple(self.codes[start:end]), self.kinds[start:end], bool(asks))
 
     def without(self, is_extra: Callable[[Sentence], bool]) -> "Reading":
-        """Without such sentences at its start and end, unless too little would be left to tell problems apart."""
+        """Without such sentences at its start and end, unless nothing would be left."""
         sentences = list(self.sentences())
         needed = [number for number, sentence in enumerate(sentences) if not is_extra(sentence)]
-        kept = sentences[needed[0] : needed[-1] + 1] if needed else []
-        if len(kept) == len(sentences) or sum(len(sentence.codes) for sentence in kept) < 4:
+        if not needed or (needed[0], needed[-1]) == (0, len(sentences) - 1):
             return self
-        return self._joining(kept, self.options, self.option_math, self.images_key)
+        return self._joining(sentences[needed[0] : needed[-1] + 1], self.options, self.option_math, self.images_key)
 
     def calculation(self) -> "Reading":
         """If it asks about a formula, or about numbers in several sentences, those sentences and the ones between."""
@@ -145,12 +145,18 @@ def _split_options(text: str) -> tuple[str, str]:
 def _without_instructions(text: str) -> list[Sentence]:
     asks, everything, kept = "?" in text, [], []
     for words in _SENTENCE.findall(text):
-        sentence = Sentence(*tokenize(words), words.endswith("?"))
+        sentence, is_instruction = _read_sentence(words, asks)
         if sentence.codes:
             everything.append(sentence)
-            if not _is_instruction(words.lower(), sentence, asks):
+            if not is_instruction:
                 kept.append(sentence)
     return kept or everything
+
+
+@lru_cache(maxsize=256)  # An instruction comes again with every problem.
+def _read_sentence(words: str, problem_asks: bool) -> tuple[Sentence, bool]:
+    sentence = Sentence(*tokenize(words), words.endswith("?"))
+    return sentence, _is_instruction(words.lower(), sentence, problem_asks)
 
 
 def _is_instruction(words: str, sentence: Sentence, problem_asks: bool) -> bool:
