@@ -109,12 +109,10 @@ def _few_small_edits(inner: Reading, place: Stretch, from_template: bool) -> boo
     words = min(_words(inner.kinds), _words(place.kinds)) + len(inner.options)
     replaced = Counter(side.codes for edit in edits if all(side.kinds for side in edit) for side in edit)
     # The same edit in several places, as of a name, is paid for once.
-    costs = {
-        (old.codes, new.codes): _cost(
-            old, new, max(replaced[old.codes], replaced[new.codes]) > 1, words, from_template
-        )
-        for old, new in edits
-    }
+    costs = {}
+    for old, new in edits:
+        repeated = max(replaced[old.codes], replaced[new.codes]) > 1
+        costs[old.codes, new.codes] = _cost(old, new, repeated, words, from_template)
     # Equal numbers are evidence of a copy. Without them, less may differ.
     return sum(costs.values()) <= (1 if words < SHORT else 2 + (DIGITS in inner.kinds) + words // 100)
 

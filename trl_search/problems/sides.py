@@ -40,9 +40,10 @@ def assign_sides(
         for number in group:
             if ids[number] not in sides:
                 near = taken if together else _sides_of_copies(index, number, ids, sides)
-                sides[ids[number]] = (
-                    None if len(near) > 1 else next(iter(near), by_hash(group[0] if together else number))
-                )
+                if len(near) > 1:
+                    sides[ids[number]] = None
+                else:
+                    sides[ids[number]] = next(iter(near)) if near else by_hash(group[0] if together else number)
     return sides
 
 

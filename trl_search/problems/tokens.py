@@ -22,16 +22,13 @@ _SMALL = """zero one two three four five six seven eight nine ten eleven twelve 
     seventeen eighteen nineteen""".split()
 _TENS = "twenty thirty forty fifty sixty seventy eighty ninety".split()
 _CHINESE = "一二三四五六七八九"
-_NUMBERS = {word: number for number, word in enumerate(_SMALL)} | {"两": 2}
-for _ten in range(10):
-    for _unit in range(10):
-        if _ten > 1:
-            _NUMBERS[_TENS[_ten - 2] + f"-{_SMALL[_unit]}" * bool(_unit)] = 10 * _ten + _unit
-        _tens = ("", "十", *(digit + "十" for digit in _CHINESE[1:]))[_ten]
-        _NUMBERS[_tens + ("", *_CHINESE)[_unit] or "零"] = 10 * _ten + _unit
+_ENGLISH_NUMBERS = [*_SMALL, *(ten + unit for ten in _TENS for unit in ["", *(f"-{word}" for word in _SMALL[1:10])])]
+_CHINESE_TENS = ["", "十", *(digit + "十" for digit in _CHINESE[1:])]
+_CHINESE_NUMBERS = [ten + unit or "零" for ten in _CHINESE_TENS for unit in ["", *_CHINESE]]
 
-_SPELLED = {word: str(number) for word, number in _NUMBERS.items()}
-_SPELLED |= {"plus": "+", "minus": "-", "times": "*", "divided": "/", "加": "+", "减": "-", "乘": "*", "除": "/"}
+_SPELLED = {word: str(number) for words in (_ENGLISH_NUMBERS, _CHINESE_NUMBERS) for number, word in enumerate(words)}
+_SPELLED |= {"plus": "+", "minus": "-", "times": "*", "divided": "/"}
+_SPELLED |= {"两": "2", "加": "+", "减": "-", "乘": "*", "除": "/"}
 _SPELLED |= {
     word: word
     for word in """hundred thousand million billion half third quarter twice double triple add subtract multiply divide
