@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from trl_search.answers.check import check_answer as check_answer
-    from trl_search.rewards.answer import answer_reward as answer_reward
     from trl_search.builder.builder import SearchDatasetBuilder as SearchDatasetBuilder
     from trl_search.builder.config import DifficultyConfig as DifficultyConfig
     from trl_search.builder.config import EvalConfig as EvalConfig
     from trl_search.builder.config import SearchConfig as SearchConfig
     from trl_search.builder.run import SearchRun as SearchRun
     from trl_search.engines.config import EngineConfig as EngineConfig
+    from trl_search.rewards.answer import answer_reward as answer_reward
     from trl_search.rewards.judge import JudgeReward as JudgeReward
     from trl_search.trainers.adastar.config import AdaSTaRConfig as AdaSTaRConfig
     from trl_search.trainers.adastar.trainer import AdaSTaRTrainer as AdaSTaRTrainer

@@ -398,3 +398,27 @@ def test_a_proof_is_no_reference(proof):
 )
 def test_the_bare_answer_of_a_reference(reference, text, kind):
     assert (read_reference(reference).text, read_reference(reference).kind) == (text, kind)
+
+
+@pytest.mark.parametrize(
+    ("solution", "right", "wrong"),
+    [
+        (r"So \boxed{5} million.", "5000000", "5"),
+        (r"So $\boxed{5}$ million people", "5,000,000", "5"),
+        (r"It takes \(\boxed{5}\) minutes.", "5 min", "5 hours"),
+        (r"So \boxed{5} km/h.", "5", "5 m/s"),
+        (r"共 \boxed{5} 万元。", "50000", "5"),
+        (r"There are \boxed{5} in total.", "5 cm", "6"),
+        (r"Step 3 - \boxed{5}", "5", "-2"),
+    ],
+)
+def test_a_scale_or_a_measure_after_the_box_is_part_of_the_answer(solution, right, wrong):
+    assert check_answer(solution, right) and not check_answer(solution, wrong)
+
+
+@pytest.mark.parametrize(
+    "reference", ["#DIV/0!", "N/A", "Suppose not. That is absurd. So the gcd is 1 and the claim follows."]
+)
+def test_a_spreadsheets_error_or_an_argument_is_no_reference(reference):
+    with pytest.raises(ValueError, match="reference"):
+        check_answer(r"\boxed{1}", reference)

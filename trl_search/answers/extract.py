@@ -8,6 +8,7 @@ from itertools import islice
 from trl_search.answers.notation import normalize
 from trl_search.answers.options import split_label
 from trl_search.answers.prose import expressions
+from trl_search.answers.quantity import read_quantity
 from trl_search.answers.thinking import visible_text
 from trl_search.answers.values import is_value
 
@@ -21,11 +22,14 @@ _TAG = re.compile(
     re.DOTALL | re.IGNORECASE,
 )
 # A box is only a part of the answer where the mathematics goes on around it.
-_GOES_ON_BEFORE = re.compile(r"(?:[\d})] ?[-+*/×÷]|\\(?:times|cdot|div|pm|sqrt\{|frac\{)|\^\{?|\}\{|\bnot \$?) ?\Z")
+_GOES_ON_BEFORE = re.compile(
+    r"(?:(?<![Ss]tep )[\d})] ?[-+*/×÷]|\\(?:times|cdot|div|pm|sqrt\{|frac\{)|\^\{?|\}\{|\bnot \$?) ?\Z"
+)
 _GOES_ON_AFTER = re.compile(
     r"(?:\$|\\\))? ?(?:(?:[+/×÷^-]|[*x](?= )|\*(?=\d)|\\times|\\cdot|\\div) ?(?:\\?\$)?[\d({\\]|\\(?:sqrt|pi)"
     r"|,? ?or (?:maybe |perhaps )?\$?\d+\$?(?:\.?$|\.\s))"
 )
+_WORDS_AFTER = re.compile(r"(?:\$|\\\))? ?([^\W\d_][^\d\n.,;:。，$\\]{0,30}?)[*]{0,2}(?:[.。\n]|\Z)")
 
 _ANSWER_IN_OTHER_LANGUAGES = "ответ|antwort|respuesta|réponse|resposta|risposta|jawaban|答え|정답|คำตอบ|उत्तर|الإجابة"
 # A cheap first pass: the phrases are tried only where one of these stands.
@@ -90,7 +94,7 @@ def find_statement(solution: str) -> Statement | None:
         text, boxes = _unboxed_from_last_line(text, boxes), []
     phrase = _last_phrase(text[boxes[-1][1] :] if boxes else text)
     if boxes and not (phrase and _changes_mind(phrase, boxes[-1][2])):
-        return Statement(_final_boxes(text, boxes), marked=True)
+        return Statement(_final_boxes(text, boxes) + _unit_after(text, boxes[-1]), marked=True)
     return Statement(phrase or text, marked=bool(phrase))
 
 
@@ -168,6 +172,17 @@ def _boxes(text: str) -> list[Box] | None:
 def _is_part_of_more(text: str, box: Box) -> bool:
     start, end, _ = box
     return bool(_GOES_ON_BEFORE.search(text, max(0, start - 12), start) or _GOES_ON_AFTER.match(text, end))
+
+
+def _unit_after(text: str, box: Box) -> str:
+    r"""The scale or the measure that ends the sentence of a boxed number, as in "\boxed{5} million"."""
+    _, end, content = box
+    if not (words := _WORDS_AFTER.match(text, end)) or not re.fullmatch(r"(?:\\\$)?-?[\d.,]+", content):
+        return ""
+    quantity = read_quantity(normalize(f"1 {words[1]}"))
+    return (
+        f" {words[1]}" if quantity and (quantity.scale or quantity.unit.measures and not quantity.unit.nouns) else ""
+    )
 
 
 def _unboxed_from_last_line(text: str, boxes: list[Box]) -> str:

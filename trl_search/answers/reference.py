@@ -22,10 +22,12 @@ MAX_WORDS = 8
 YES = {"yes", "true", "是", "是的", "对", "对的", "正确"}
 NO = {"no", "false", "否", "不是", "不对", "错", "错误", "不正确"}
 _CLOCK_OR_DATE = re.compile(r"\d\d?:[0-5]\d(:\d\d)?(\s?[AaPp][Mm])?|\d{4}-\d\d-\d\d|\d+/\d+/\d+")
-_PLACEHOLDERS = set("proof,notfound,not found,unknown answer,no answer,todo,tbd,nan,n/a,#n/a,#div/0!,#value!,#ref!,#name?,#num!,略,见解析,证明".split(","))
+_PLACEHOLDERS = set("proof,notfound,not found,unknown answer,no answer,todo,tbd,nan,n/a,略,见解析,证明".split(","))
+_PLACEHOLDERS |= {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!"}  # A spreadsheet's errors.
 _PROOF = re.compile(
     r"\b(?:proof|prove[dns]?|q\.?e\.?d|contradict\w*|induction|as (?:desired|required|claimed)|to be shown"
-    r"|we (?:show|claim)|without loss of generality|wlog|if and only if)\b"
+    r"|we (?:show|claim)|without loss of generality|wlog|if and only if|suppose not|absurd"
+    r"|(?:claim|result|statement|theorem|lemma|conclusion) (?:follows|holds))\b"
     r"|\\(?:black)?square|\\qed|[∎□■]|证明|得证|证毕|矛盾",
     re.IGNORECASE,
 )

@@ -18,7 +18,7 @@ from trl_search.exports.stats import Stats
 from trl_search.exports.tables import Tables
 from trl_search.exports.training_data import TrainingData
 from trl_search.files import replacing, write_text
-from trl_search.problems.sides import Side, assign_sides
+from trl_search.problems.sides import Side, assign_sides, read_sides, write_sides
 from trl_search.record.record import Record
 from trl_search.record.settings import Settings
 
@@ -38,12 +38,9 @@ def _sides(record: Record, settings: Settings) -> Mapping[str, Side]:
     """They are stored, so that no problem changes sides while `test_size` stays the same."""
     if not (test_size := settings.export_options.get("test_size")):
         return {}
-    path = record.folder / "sides.json"
-    stored = json.loads(path.read_text(encoding="utf-8")) if path.exists() else {}
-    earlier = stored["sides"] if stored.get("test_size") == test_size else {}
     usable = (problem for problem in record.problems(settings) if not problem.skipped)
-    sides = assign_sides(usable, test_size, earlier, settings.options["instruction"])
-    write_text(path, json.dumps({"test_size": test_size, "sides": sides}))
+    sides = assign_sides(usable, test_size, read_sides(record.folder, test_size), settings.options["instruction"])
+    write_sides(record.folder, test_size, sides)
     return sides
 
 

@@ -1,15 +1,19 @@
 """Split problems into `train` and `test`, so that near-copies stay together and no problem ever changes sides."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Literal
 
+from trl_search.files import write_text
 from trl_search.problems.overlap import CopyIndex
 from trl_search.problems.problem import Problem
 from trl_search.problems.wording import Wording
 
 Side = Literal["train", "test"] | None
 
+FILE = "sides.json"
 MAX_GROUP = 20
 """A chain of near-copies moves as one up to this many problems, or 1% of all. A longer one could empty a side."""
 
@@ -31,7 +35,7 @@ def assign_sides(
                 yield Wording.of(problem, instruction)
 
     def by_hash(number: int) -> Side:
-        return "test" if int(ids[number], 16) < test_size * 16**16 else "train"
+        return side_by_hash(ids[number], test_size)
 
     index, sides = CopyIndex(wordings()), dict(earlier)
     for group in _groups(index, [id not in earlier for id in ids]):
@@ -45,6 +49,20 @@ def assign_sides(
                 else:
                     sides[ids[number]] = next(iter(near)) if near else by_hash(group[0] if together else number)
     return sides
+
+
+def side_by_hash(problem_id: str, test_size: float) -> Side:
+    return "test" if int(problem_id, 16) < test_size * 16**16 else "train"
+
+
+def read_sides(folder: Path, test_size: float) -> dict[str, Side]:
+    """Those stored in `folder`, unless they are for another `test_size`."""
+    stored = json.loads((folder / FILE).read_text(encoding="utf-8")) if (folder / FILE).exists() else {}
+    return stored["sides"] if stored.get("test_size") == test_size else {}
+
+
+def write_sides(folder: Path, test_size: float, sides: Mapping[str, Side]) -> None:
+    write_text(folder / FILE, json.dumps({"test_size": test_size, "sides": sides}))
 
 
 def _groups(index: CopyIndex, is_new: list[bool]) -> Iterable[list[int]]:

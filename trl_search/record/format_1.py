@@ -10,6 +10,7 @@ from typing import Any
 from trl_search.engines.templates import ChatTemplate
 from trl_search.files import public_name, replacing
 from trl_search.problems.problem import Problem
+from trl_search.problems.sides import side_by_hash, write_sides
 from trl_search.problems.store import READERS, ProblemStore
 from trl_search.record.log import LogReader, LogWriter
 from trl_search.record.settings import Settings, describe_strategy
@@ -46,6 +47,10 @@ def migrate(old: ProblemStore, new: ProblemStore, settings: Settings) -> None:
     for path in old.path.parent.glob("rollouts-*.jsonl"):
         with path.open("rb") as lines, replacing(new.path.with_name(path.name)) as file:
             file.writelines(_line(line, settings.rewards[0]["name"]) for line in lines if line.endswith(b"\n"))
+
+    if test_size := settings.export_options.get("test_size"):  # The sides that its exports gave, by hash alone.
+        sides = {each.id: side_by_hash(each.id, test_size) for each in new if not each.skipped}
+        write_sides(new.blobs.parent, test_size, sides)
 
     strategy = built_in_strategy(settings.kind, settings.options)
     with closing(LogReader(new.path.parent)) as log, closing(LogWriter(new.path.parent, rank=0)) as marks:

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from trl_search.answers.reference import reference_text
-from trl_search.rewards.answer import references
 from trl_search.answers.thinking import visible_text
 from trl_search.engines.base import Completion, Request, Sampling
 from trl_search.engines.config import EngineConfig, as_engine_config
@@ -16,6 +15,7 @@ from trl_search.engines.model import ModelSource
 from trl_search.engines.requests import RequestBuilder
 from trl_search.errors import InputError
 from trl_search.messages import last_text
+from trl_search.rewards.answer import references
 
 JUDGE_PROMPT = """\
 Compare a student's final answer with the reference answer. Judge the meaning, not the wording or the reasoning. \

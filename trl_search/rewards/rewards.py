@@ -11,10 +11,10 @@ from functools import partial
 from typing import Any, Self
 
 from trl_search.answers.reference import read_reference, require_reference
-from trl_search.rewards.answer import answer_reward
 from trl_search.errors import InputError, RunError
 from trl_search.options import option, require_range
 from trl_search.problems.problem import Problem
+from trl_search.rewards.answer import answer_reward
 from trl_search.rewards.calls import Calls
 from trl_search.rewards.reward import Reward, RewardFunc
 from trl_search.search.tree import Node, Rollout, Verdict
