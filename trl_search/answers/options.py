@@ -13,6 +13,7 @@ _LABELLED = re.compile(
 _SEVERAL = re.compile(
     r"(?:(?i:options|choices|both)\s|\\\{)?\(?[A-J]\)?(?:(?:[,;&和]|\s|and\s)*\(?[A-J]\)?)+(?:\\\})?"
 )
+_LONE_B = re.compile("[BbＢｂ](?![a-zA-Z])(?<![a-zA-Z].)")
 _SEARCHED = 6000
 """Options end a question, so only this many of its last characters are read."""
 
@@ -23,6 +24,8 @@ def options_in(question: str) -> tuple[str, ...]:
 
     They may be labelled `A.`, `A)`, `A:`, `(A)` or `\textbf{(A)}`, on one line or on several.
     """
+    if not _LONE_B.search(question[-_SEARCHED:]):  # Most questions, and much quicker than what follows.
+        return ()
     text = "\n".join(normalize(line.replace("、", ". ")) for line in question[-_SEARCHED:].splitlines())
     runs: dict[tuple[object, ...], list[re.Match[str]]] = {}
     listed: list[re.Match[str]] = []

@@ -33,6 +33,9 @@ class Replies:
 
     def __init__(self, shape: RowShape, template: ChatTemplate | None, own: bool, rendered: bool):
         self._shape, self._template, self._own, self._rendered = shape, template, own, rendered
+        self._problem: Problem | None = None
+        self._own_before = ""
+        self._kept: set[tuple[str, Node]] = set()
 
     def features(self, *columns: str) -> dict[str, Any]:
         """The types of a row with a prompt and these replies."""
@@ -57,18 +60,26 @@ class Replies:
         if template.source is None:  # TRL adds EOS.
             return {column: text + endings[column].removesuffix(eos_token) for column, text in texts.items()}
 
-        first = next(iter(texts.values()))
-        try:
-            before = template.before(problem.messages, first, problem.tools, self._own)
-        except BadProblem as reason:
-            raise InputError(f"Row {problem.row} cannot be written for this model: {reason}.") from reason
+        before = self._before(template, problem, next(iter(texts.values())))
         if not self._rendered:
-            if all(
-                template.keeps(problem.messages, texts[name], before, endings[name], problem.tools) for name in row
-            ):
-                return row
-            raise NotKept
+            for name, leaf in leaves.items():
+                if (before, leaf) not in self._kept:
+                    if not template.keeps(problem.messages, texts[name], before, endings[name], problem.tools):
+                        raise NotKept
+                    self._kept.add((before, leaf))
+            return row
         opening = opening_of(template.prompt(problem.messages, problem.tools)) if self._own else ""
         kwargs = {"before": before, "opening": opening, "eos_tokens": [eos_token, template.end_token]}
         replies = {column: [turn | {"ending": endings[column]}] for column, (turn,) in row.items()}
         return replies | {"chat_template_kwargs": {"chat_template": VERBATIM, **kwargs}}
+
+    def _before(self, template: ChatTemplate, problem: Problem, text: str) -> str:
+        """Rendering is slow, so what one problem's rows have in common is worked out once."""
+        if problem is not self._problem:
+            self._problem, self._own_before, self._kept = problem, "", set()
+        try:
+            before = self._own_before or template.before(problem.messages, text, problem.tools, self._own)
+        except BadProblem as reason:
+            raise InputError(f"Row {problem.row} cannot be written for this model: {reason}.") from reason
+        self._own_before = before if self._own else ""
+        return before

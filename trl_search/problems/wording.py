@@ -169,4 +169,4 @@ def _is_instruction(words: str, sentence: Sentence, problem_asks: bool) -> bool:
     if problem_asks:
         return bool(_ABOUT_ANSWERING.search(words) or _ORDER.match(words))
     # Where nothing else asks, "Name the largest planet and explain your answer" is the problem itself.
-    return bool(match := _ABOUT_ANSWERING.search(words)) and match.start() < 25
+    return (match := _ABOUT_ANSWERING.search(words)) is not None and match.start() < 25

@@ -39,7 +39,7 @@ class History:
 
 
 class LogWriter:
-    """Each line reaches the operating system at once, so killing the process loses none."""
+    """Each rollout reaches the operating system at once, so killing the process loses none."""
 
     def __init__(self, folder: Path, rank: int):
         self._file = (folder / f"rollouts-{rank}.jsonl").open("ab")
@@ -50,7 +50,8 @@ class LogWriter:
         self._write({"problem": problem_id, "verdict": rollout.verdict, **fields, "seconds": round(seconds, 6)})
 
     def mark_finished(self, problem_id: str, plan: str) -> None:
-        self._write({"problem": problem_id, "finished": plan})
+        """It goes out with the next line. If it is lost, resuming makes it again."""
+        self._file.write(_dumps({"problem": problem_id, "finished": plan}).encode() + b"\n")
 
     def add_failure(self, problem_id: str, reason: str) -> None:
         self._write({"problem": problem_id, "failure": reason})
