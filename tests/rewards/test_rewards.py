@@ -15,6 +15,7 @@ from tests import tiny
 from tests.builder.test_build import content
 from tests.fakes import ScriptedEngine, builder, problems
 from trl_search import SearchConfig, SearchRun, answer_reward
+from trl_search.answers import symbolic
 from trl_search.cli import main
 from trl_search.errors import InputError, RunError
 
@@ -253,3 +254,12 @@ def test_the_example_that_runs_unit_tests(model_dir, tmp_path):
         rows, SearchConfig(tmp_path, max_rollouts=1)
     )
     assert list(run.rollouts["correct"]) == [True, False, False, False]
+
+
+def test_the_checker_leaves_the_loops_thread_only_for_algebra(model_dir, tmp_path, monkeypatch):
+    threads = []
+    monkeypatch.setattr(symbolic._pool, "compare", lambda *_: not threads.append(threading.current_thread()))
+    rows = [{"question": "Expand it.", "answer": "z^2 + 14z"}, {"question": "Say it.", "answer": "z(z + 14)"}]
+    engine = ScriptedEngine(lambda *_: r"\boxed{z(z + 14)}")
+    assert builder(model_dir, engine).build(rows, SearchConfig(tmp_path, max_rollouts=1)).stats["correct"] == 2
+    assert len(threads) == 1 and threads[0] is not threading.current_thread()

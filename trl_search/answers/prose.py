@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import lru_cache
 from itertools import pairwise
 
 from trl_search.answers.equations import is_arithmetic, sides
@@ -102,6 +103,7 @@ def _trim(text: str) -> str:
     return text.removesuffix(")") if unclosed else text
 
 
+@lru_cache(maxsize=4096)
 def _unit_at(text: str) -> str:
     """The longest start of `text` that names a measure and nothing else; or else a plural, with its adjectives."""
     starts = [text[: end.start()] for end in _WORD_END.finditer(text) if end.start()][:6]

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import lru_cache
 from itertools import permutations
 
 from trl_search.answers.units import Unit, read_unit, same_unit
@@ -46,6 +47,7 @@ class Quantity:
         return {scaled, self.value} if asked_in else {scaled}
 
 
+@lru_cache(maxsize=4096)
 def read_quantity(text: str) -> Quantity | None:
     """`None` unless all of `text` is one number and its unit."""
     if len(text) > 400 or not (match := _QUANTITY.fullmatch(text)):

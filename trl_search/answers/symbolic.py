@@ -7,10 +7,18 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import lru_cache
 from pathlib import Path
 
 TIME_LIMIT = 5.0
+
+may_wait = ContextVar("may_wait", default=True)
+"""While it is false, a comparison that needs another process raises `WouldWait`."""
+
+
+class WouldWait(Exception):
+    pass
 
 
 class _Worker:
@@ -76,4 +84,6 @@ def same_expression(given: str, reference: str) -> bool:
     # The parser can take all of its time to give up on brackets that never close.
     if any(sum(map(text.count, "([{")) != sum(map(text.count, ")]}")) for text in (given, reference)):
         return False
+    if not may_wait.get():
+        raise WouldWait
     return _pool.compare(" ".join(given.split()), " ".join(reference.split()))

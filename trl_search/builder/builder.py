@@ -9,6 +9,7 @@ from trl_search.builder.journal import RunJournal
 from trl_search.builder.progress import Progress
 from trl_search.builder.ranks import Ranks, join_ranks
 from trl_search.builder.run import SearchRun
+from trl_search.collector import sparing_old_objects
 from trl_search.engines.base import Engine
 from trl_search.engines.config import EngineConfig, as_engine_config
 from trl_search.engines.factory import make_engine
@@ -97,7 +98,7 @@ class SearchDatasetBuilder:
         policy = Policy(self.source, self._engine or make_engine(self.source), config, self.step_splitter)
         job = _Job(record, config, strategy, policy, rewards)
 
-        with ExitStack() as lock:
+        with sparing_old_objects(), ExitStack() as lock:
             count = 0
             if reader is not None:
                 lock.enter_context(record.locked())

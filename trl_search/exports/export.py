@@ -7,6 +7,7 @@ from typing import Any
 
 from datasets import Features
 
+from trl_search.collector import sparing_old_objects
 from trl_search.exports.card import CHART, dataset_card
 from trl_search.exports.charts import difficulty_chart
 from trl_search.exports.evaluation import Evaluation
@@ -25,6 +26,7 @@ from trl_search.record.settings import Settings
 TABLES: dict[str, type[Tables]] = {"build": TrainingData, "filter": Selection, "eval": Evaluation}
 
 
+@sparing_old_objects()
 def export(record: Record, settings: Settings) -> None:
     tables = TABLES[settings.kind](record, settings)
     sides = _sides(record, settings)

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any, Self
 
 from trl_search.answers.reference import read_reference, require_reference
+from trl_search.answers.symbolic import WouldWait, may_wait
 from trl_search.errors import InputError, RunError
 from trl_search.options import option, require_range
 from trl_search.problems.problem import Problem
@@ -158,6 +159,8 @@ class Rewards:
         return True
 
     def _submit(self, reward: Reward, call: Callable[[], Any]) -> Future[Any]:
+        if reward.function is answer_reward and (done := _at_once(call)):
+            return done
         # Ours have limits of their own, and a judge's calls wait for its model to load and for each other.
         time_limit = math.inf if reward.is_ours else self.options.reward_timeout
         if reward.is_async:
@@ -190,6 +193,21 @@ class Rewards:
 
 class _Failure(Exception):
     """A reward raised, exited, ran out of time or returned nonsense."""
+
+
+def _at_once(check: Callable[[], Any]) -> Future[Any] | None:
+    """Most answers are checked in less time than handing them to a thread takes. Those that need algebra are not."""
+    future: Future[Any] = Future()
+    waiting = may_wait.set(False)
+    try:
+        future.set_result(check())
+    except WouldWait:
+        return None
+    except Exception as error:
+        future.set_exception(error)
+    finally:
+        may_wait.reset(waiting)
+    return future
 
 
 def _is_about_signals(error: BaseException | None) -> bool:
