@@ -210,7 +210,7 @@ def test_an_edited_reward_and_a_numpy_option_are_refused_by_name(model_dir, tmp_
 
     build(1, np.float64(0.5))
     build(1, 0.5)
-    with pytest.raises(InputError, match="`reward function`.*other code or arguments.*--regrade"):
+    with pytest.raises(InputError, match="`reward function`.*other code, arguments or constants.*--regrade"):
         build(0, 0.5)
     with pytest.raises(InputError, match=r"`temperature` \(0.5 then, 0.25 now\)"):
         build(1, np.float32(0.25))

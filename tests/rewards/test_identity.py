@@ -62,3 +62,12 @@ def test_arguments_of_partials_closures_and_objects_are_noticed():
 def test_a_function_reads_its_named_arguments_unless_it_looks_into_the_rest():
     assert arguments_read(lambda completions, *, tests, **rest: tests) == {"completions", "tests"}
     assert arguments_read(lambda completions, **rest: [rest["tests"] for _ in completions]) is None
+
+
+def test_a_reward_may_name_its_own_version():
+    def identity(limit, version):
+        reward = defined(SOURCE.replace("200", limit))
+        reward.fingerprint = version
+        return identify(reward)
+
+    assert identity("1", "v1").matches(identity("2", "v1")) and not identity("1", "v1").matches(identity("1", "v2"))

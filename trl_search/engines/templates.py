@@ -41,13 +41,13 @@ class ChatTemplate:
         """Of a tokenizer or a vision-language processor."""
         tokenizer, source = getattr(processor, "tokenizer", processor), processor.chat_template or None
         template = cls(
-            source["default"] if isinstance(source, dict) else source,
+            source.get("default") if isinstance(source, dict) else source,
             dict(tokenizer.special_tokens_map),
             takes_parts=tokenizer is not processor,
             end_token=tokenizer.eos_token or "",
             processor=processor,
         )
-        if source is None or not (end_token := template._find_end_token(tokenizer)):
+        if template.source is None or not (end_token := template._find_end_token(tokenizer)):
             return template
         before_end, found, _ = template.after_reply().partition(end_token)
         return replace(template, end_token=end_token, before_end=before_end if found else "")

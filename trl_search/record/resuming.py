@@ -77,7 +77,8 @@ def _rewards(earlier: Settings, new: Settings) -> Iterator[Difference]:
 def _function(role: str, old: dict[str, Any], now: dict[str, Any]) -> Iterator[Difference]:
     before, after = (Identity(each["path"], each["fingerprint"]) for each in (old, now))
     if not before.matches(after):
-        yield role, str(before), f"{after}, with other code or arguments" if before.name == after.name else str(after)
+        edited = f"{after} with other code, arguments or constants, or another `fingerprint`"
+        yield role, str(before), edited if before.name == after.name else str(after)
 
 
 def store_problems(

@@ -61,9 +61,11 @@ def package_of(function: Any) -> str:
 
 
 def identify(function: Any) -> Identity:
+    """A function whose constants differ from run to run can give its own `fingerprint`, as an attribute."""
     inner = without_partials(function)
     module = "trl_search" if package_of(inner) == "trl_search" else inner.__module__
-    description = repr(_Reader(package_of(inner)).describe(function))
+    own = getattr(function, "fingerprint", None) or getattr(inner, "fingerprint", None)
+    description = own if isinstance(own, str) else repr(_Reader(package_of(inner)).describe(function))
     return Identity(
         f"{module}:{getattr(inner, '__name__', type(inner).__name__)}",
         hashlib.sha256(description.encode()).hexdigest()[:16],

@@ -33,7 +33,7 @@ class ExampleRows:
             completion = example.text.removeprefix(opening_of(prompt)) + ending
             return {"prompt": prompt, "completion": completion, "images": list(map(decode_image, problem.images))}
         prompt_ids = encode_text(self.tokenizer, prompt, templated=self.template.source is not None)
-        ids = example.ids + self.tokenizer.encode(ending, add_special_tokens=False)
+        ids = example.ids + self.tokenizer.encode(ending, add_special_tokens=False)[-1:]  # Without a leading space.
         return {"input_ids": prompt_ids + ids, "labels": [IGNORE] * len(prompt_ids) + ids}
 
     def save(self, examples: Sequence[Example], iteration: int, folder: Path) -> None:

@@ -56,7 +56,7 @@ class BranchDPOTrainer(SavingMixin, DPOTrainer):
         template = ChatTemplate.of(self.processing_class)
         self.data_collator: Any = PairCollator(self.data_collator, template)
         if self._has_tree_pairs:
-            self._stop_at(self._tokenizer.encode(template.end_token, add_special_tokens=False))
+            self._stop_at(self._tokenizer.encode(template.end_token, add_special_tokens=False)[-1:])
         if self._is_vision_dataset:  # TRL tokenizes these as it collates them, and never calls `_prepare_dataset`.
             self.train_dataset = self._prepare_with_images(self.train_dataset, "train")
             if isinstance(self.eval_dataset, dict):
