@@ -70,7 +70,8 @@ def test_calls_of_tools_in_a_prompt_reach_the_rows(model_dir, tmp_path):
 
 
 def test_a_folder_may_have_brackets_in_its_name(model_dir, tmp_path):
-    assert len(builder(model_dir).build(problems(1), SearchConfig(tmp_path / "run [v2]*")).export().sft) == 5
+    run = builder(model_dir).build(problems(1), SearchConfig(tmp_path / "run [v2]*")).export()
+    assert len(run.sft) == 5 and "which `load_dataset` takes for a pattern" in str(run)
 
 
 def test_an_evaluation_counts_what_was_scored_and_says_what_was_not(model_dir, tmp_path):

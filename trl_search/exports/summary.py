@@ -1,5 +1,6 @@
 """What a run says when it ends: what was made, where, what went wrong, and what to do next."""
 
+import glob
 import math
 import shlex
 import sys
@@ -29,6 +30,8 @@ def summarize(folder: Path, settings: Settings, stats: dict[str, Any], skipped: 
         (settings.student or {}).get("name") or settings.model or "MODEL", str(folder), stats
     ):
         lines += ["To train on it:", *(f"  {shlex.join(command + _device_flags())}" for command in commands)]
+        if glob.has_magic(str(folder.resolve())):
+            lines.append("First give the folder a path without [, * or ?, which `load_dataset` takes for a pattern.")
     return "\n".join(lines)
 
 
