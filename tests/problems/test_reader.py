@@ -166,7 +166,7 @@ def test_ids_are_those_in_users_run_folders():
     assert [problem.id for problem in read(rows)] == ["705bcdfa116e9276", "39691f5179276bc1"]
 
 
-def test_the_first_prompt_and_reference_are_logged_as_they_are_used(caplog, monkeypatch):
+def test_the_columns_are_logged(caplog, monkeypatch):
     monkeypatch.setattr(logging.getLogger("trl_search"), "propagate", True)
     row = {"body": "Ana has 9.", "question": "Twice?", "answer": "9*2\n#### 18", "note": "easy"}
     with caplog.at_level(logging.INFO, "trl_search"):
@@ -174,5 +174,15 @@ def test_the_first_prompt_and_reference_are_logged_as_they_are_used(caplog, monk
     assert caplog.messages == [
         "Reading the dataset: problems from `question`, context from `body`, references from `answer`. "
         "Not used: `note`.",
-        f"The first problem, row 2:\n[system] Be brief.\n[user] Ana has 9.\n\nTwice?\n\n{INSTRUCTION}\n[reference] 18",
     ]
+
+
+def test_a_column_with_the_numbers_stops_even_a_small_file_but_a_rewards_tests_do_not():
+    rows = [
+        {"setup": f"Tom has {n} red and 4 blue balls.", "question": "How many" + "?" * n, "answer": n + 4}
+        for n in (1, 2)
+    ]
+    with pytest.raises(InputError, match="'setup' .* it has numbers"):
+        read(rows)
+    rows = [{"question": "Write double" + "!" * n, "tests": "assert double(2) == 4"} for n in range(20)]
+    assert not any(problem.skipped for problem in ProblemReader(rows, ProblemConfig()))

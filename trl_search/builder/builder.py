@@ -29,6 +29,7 @@ from trl_search.rewards.rewards import RewardFuncs, Rewards
 from trl_search.sampling.budget import Budget
 from trl_search.sampling.loop import run_searches
 from trl_search.sampling.policy import Policy
+from trl_search.sampling.preview import log_first_problem
 from trl_search.search.steps import StepSplitter, split_steps
 from trl_search.search.strategy import Strategy
 from trl_search.search.tree import Verdict
@@ -146,6 +147,7 @@ class _Job:
                 wordings = (Wording.of(problem, config.instruction) for problem in usable)
                 settings.trained_on = count_trained_on(self.policy.source.name, wordings)
             record.write_settings(settings)
+            log_first_problem(record.problems(settings), self.policy.requests.template, self.rewards)
             self.rewards.count_earlier(graded)
             regrade_failures(record, settings, self.rewards, log)
         return count

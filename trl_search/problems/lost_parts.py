@@ -5,13 +5,15 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
+from trl_search.answers.quantity import read_quantity
+from trl_search.answers.reference import read_reference
 from trl_search.errors import BadProblem, InputError
 from trl_search.problems.columns import Columns
 from trl_search.problems.conversation import all_text, read_messages
 from trl_search.problems.names import CHOICES, cell, fold, may_hold_the_solution
 
 MIN_ROWS = 10
-"""Fewer rows without numbers in their questions may be chance."""
+"""Fewer rows without numbers in their questions may be chance, unless they are all the rows."""
 _MAY_BE_CONTEXT = {"description", "content", "statement", "sentence", "sentences", "evidence", "facts", "code"}
 _SIGNS = {
     "numbers": "it has numbers, and the questions have none",
@@ -37,7 +39,7 @@ def require_whole_questions(rows: Iterable[Any], columns: Columns, source: str) 
         except BadProblem:
             continue
     for (name, sign), seen in signs.most_common():
-        if seen > count / 2 and (sign != "numbers" or seen >= MIN_ROWS):
+        if seen > count / 2 and (sign != "numbers" or seen >= min(MIN_ROWS, max(2, count))):
             cure = f"Add it with `prompt_template` '{{{name}}} {columns.as_template()}'"
             cure = "Move the options to a column `choices`" if sign == "options" else cure
             raise InputError(
@@ -60,4 +62,13 @@ def _sign(row: dict[str, Any], name: str, question: str, columns: Columns) -> st
     may_be_context = fold(name) in _MAY_BE_CONTEXT or parent and name.startswith(f"{parent}.")
     if may_be_context and len(value) > len(question) and question not in value:
         return "name"
-    return "numbers" if not _DIGIT.search(question) and _DIGIT.search(value) else None
+    # Only a numeric answer needs numbers. Beside others they may be the tests that the user's reward runs.
+    has_the_numbers = not _DIGIT.search(question) and _DIGIT.search(value) and _is_a_number(columns.reference(row))
+    return "numbers" if has_the_numbers else None
+
+
+def _is_a_number(reference: Any) -> bool:
+    try:
+        return bool(read_quantity(read_reference(reference).normal))
+    except BadProblem:
+        return False

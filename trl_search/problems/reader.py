@@ -1,14 +1,11 @@
 """All the problems of a source, with those that cannot be searched marked as skipped."""
 
-import json
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice
 from typing import Any
 
-from trl_search.answers.reference import read_reference
 from trl_search.errors import BadProblem, InputError
-from trl_search.messages import parts
 from trl_search.problems.config import ProblemConfig
 from trl_search.problems.held_out import read_held_out
 from trl_search.problems.layout import choose_columns, survey_rows
@@ -25,7 +22,6 @@ logger = logging.getLogger(__name__)
 EXCLUDED = "it overlaps an excluded set"
 LOOK_AHEAD = 1000
 """Rows that are read beyond `max_problems`, to judge the columns by."""
-MAX_LOGGED = 4000
 
 
 class ProblemReader:
@@ -71,8 +67,7 @@ class ProblemReader:
             if number == next_skipped:
                 problem.skipped = reason
                 next_skipped, reason = next(skipped, (0, ""))
-            if not problem.skipped and (usable := usable + 1) == 1:
-                logger.info("%s", self._describe(problem))
+            usable += not problem.skipped
             yield problem
             if usable == self.config.max_problems:
                 return
@@ -102,20 +97,3 @@ class ProblemReader:
         if conflicts and conflicts.are_many(count):
             raise InputError(conflicts.explain(self._items, self.columns, self.rows.name))
         return count
-
-    def _describe(self, problem: Problem) -> str:
-        lines = [f"The first problem, row {problem.row}:"]
-        if problem.tools:
-            lines.append(f"[tools] {_shortened(json.dumps(problem.tools, default=str))}")
-        for turn in problem.messages:
-            text = "".join(part.get("text", "<image>") for part in parts(turn["content"]))
-            calls = f" {json.dumps(turn['tool_calls'], default=str)}" if "tool_calls" in turn else ""
-            lines.append(f"[{turn['role']}] {_shortened(text + calls)}")
-        # Only the built-in checker takes the final answer out of a worked solution.
-        reference = problem.bare_answer if self._check_reference is read_reference else problem.answer
-        return "\n".join([*lines, f"[reference] {'none' if reference is None else _shortened(str(reference))}"])
-
-
-def _shortened(text: str) -> str:
-    half = MAX_LOGGED // 2
-    return text if len(text) <= MAX_LOGGED else f"{text[:half]} [{len(text) - MAX_LOGGED:,} characters] {text[-half:]}"

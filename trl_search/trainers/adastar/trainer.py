@@ -29,6 +29,7 @@ from trl_search.rewards.rewards import RewardFuncs, Rewards
 from trl_search.sampling.config import RolloutConfig
 from trl_search.sampling.loop import run_searches
 from trl_search.sampling.policy import Policy, rollout_seed
+from trl_search.sampling.preview import log_first_problem
 from trl_search.search.queue import Curriculum, alpha_squared, no_curriculum
 from trl_search.search.rejection import Rejection
 from trl_search.search.retry import Retry
@@ -104,6 +105,8 @@ class AdaSTaRTrainer(SavingMixin, SFTTrainer):
             self.problems, source.template.with_kwargs(args.chat_template_kwargs), source.tokenizer
         )
         self._stop_at(source.stop_ids)
+        if self.is_world_process_zero():
+            log_first_problem(self.problems, self._rows.template, self.rewards)
         self._retry = Retry(args.num_tries, args.retry_only_failures, args.rationalize)
         self._accuracy: dict[str, float] = {}
         self.adastar = AdaSTaRState.new(len(self.problems), self.problems.fingerprint, args.seed)
