@@ -12,7 +12,7 @@ from benchmarks.speed.recorded import Recorder
 from trl_search import EngineConfig, SearchConfig, SearchDatasetBuilder, SearchRun
 from trl_search.engines.factory import make_engine
 from trl_search.engines.model import ModelSource
-from trl_search.problems.rows import open_rows
+from trl_search.problems.sources.rows import open_rows
 from trl_search.search.adaptive import Adaptive
 from trl_search.search.strategy import Strategy
 from trl_search.search.tree import Verdict

@@ -11,7 +11,7 @@ from itertools import islice
 from pathlib import Path
 
 from trl_search.problems.config import ProblemConfig
-from trl_search.problems.overlap import HeldOut
+from trl_search.problems.overlap.index import HeldOut
 from trl_search.problems.problem import Problem
 from trl_search.problems.reader import ProblemReader
 
@@ -187,7 +187,9 @@ def speed(args):
     problems = (problem(before + text + after) for text in train)
     memory, wall, cpu = peak_memory(), time.perf_counter(), time.process_time()
     if args.split:
-        from trl_search.problems.sides import assign_sides  # Here, so that the rest runs on older versions too.
+        from trl_search.problems.overlap.sides import (
+            assign_sides,  # Here, so that the rest runs on older versions too.
+        )
 
         print(f"{args.problems:,} problems: {dict(Counter(assign_sides(problems, 0.1, {}).values()))}.")
     else:

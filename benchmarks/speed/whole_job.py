@@ -15,7 +15,7 @@ from urllib.request import urlopen
 
 from trl_search.problems.config import ProblemConfig
 from trl_search.problems.reader import ProblemReader
-from trl_search.problems.rows import open_rows
+from trl_search.problems.sources.rows import open_rows
 
 CAP = 8
 

@@ -11,7 +11,7 @@ from datasets import ClassLabel, Dataset, DatasetDict
 from tests.problems.reading import asked, json_lines, read, write
 from trl_search.answers.reference import reference_text
 from trl_search.errors import InputError
-from trl_search.problems.rows import open_rows
+from trl_search.problems.sources.rows import open_rows
 
 ANSWERS = ["025", "1,200", "1/2", "3.10", "None", "NA", "2020-01-01"]
 ROWS = [{"question": f'Café {n}; say "how many",\nplease?', "answer": answer} for n, answer in enumerate(ANSWERS)]

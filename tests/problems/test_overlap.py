@@ -10,13 +10,13 @@ from itertools import combinations, product
 import pytest
 from PIL import Image
 
-from trl_search.problems import overlap
 from trl_search.problems.config import ProblemConfig
-from trl_search.problems.overlap import CopyIndex, HeldOut
+from trl_search.problems.overlap import index as overlap
+from trl_search.problems.overlap.index import CopyIndex, HeldOut
+from trl_search.problems.overlap.sides import assign_sides
+from trl_search.problems.overlap.wording import Wording
 from trl_search.problems.problem import Problem
 from trl_search.problems.reader import ProblemReader
-from trl_search.problems.sides import assign_sides
-from trl_search.problems.wording import Wording
 
 STAMPS = "Omar had 14 stamps in his album. His aunt gave him 9 stamps. How many stamps does Omar have now?"
 SHORT = "Lea has 4 figs. Lea eats 1. How many has Lea left?"
@@ -210,7 +210,7 @@ def test_a_large_template_set_takes_few_comparisons_and_only_copies_match(instru
 def test_stored_wordings_give_every_match_in_any_process():
     texts = [*stories(50), *(STAMPS.replace("Omar", f"K{a}{b}") for a, b in product("aeiou", "lmnr"))]
     code = (
-        "import json, sys; from trl_search.problems.overlap import CopyIndex, Wording\n"
+        "import json, sys; from trl_search.problems.overlap.index import CopyIndex, Wording\n"
         "first, *rest = (Wording(*item) for item in json.load(sys.stdin))\n"
         "print(list(CopyIndex(rest).copies_of(first)))"
     )

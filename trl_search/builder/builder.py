@@ -17,9 +17,9 @@ from trl_search.engines.model import ModelSource
 from trl_search.errors import InputError
 from trl_search.exports.export import export
 from trl_search.exports.hub import open_repository
+from trl_search.problems.overlap.trained_on import count_trained_on
+from trl_search.problems.overlap.wording import Wording
 from trl_search.problems.reader import ProblemReader
-from trl_search.problems.trained_on import count_trained_on
-from trl_search.problems.wording import Wording
 from trl_search.record.log import LogReader, LogWriter, drop_torn_lines
 from trl_search.record.record import Record
 from trl_search.record.regrade import regrade_failures

@@ -10,7 +10,7 @@ from trl import TrlParser
 
 from trl_search.errors import InputError
 from trl_search.options import as_dict, option, require_values
-from trl_search.problems.rows import Rows, open_rows
+from trl_search.problems.sources.rows import Rows, open_rows
 from trl_search.rewards.rewards import RewardFuncs
 
 

@@ -10,7 +10,7 @@ from trl import DatasetMixtureConfig, ModelConfig, ScriptArguments, get_dataset
 from trl_search.cli.arguments import RewardArguments, make_parser, parse
 from trl_search.errors import InputError
 from trl_search.options import as_dict, option
-from trl_search.problems.rows import open_rows
+from trl_search.problems.sources.rows import open_rows
 
 
 @dataclass

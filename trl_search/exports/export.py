@@ -19,7 +19,7 @@ from trl_search.exports.stats import Stats
 from trl_search.exports.tables import Tables
 from trl_search.exports.training_data import TrainingData
 from trl_search.files import replacing, write_text
-from trl_search.problems.sides import Side, assign_sides, read_sides, write_sides
+from trl_search.problems.overlap.sides import Side, assign_sides, read_sides, write_sides
 from trl_search.record.record import Record
 from trl_search.record.settings import Settings
 

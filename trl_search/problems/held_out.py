@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from trl_search.errors import BadProblem, InputError
-from trl_search.problems.choice_columns import ChoiceColumns
-from trl_search.problems.columns import Columns, template_fields
 from trl_search.problems.config import ProblemConfig
-from trl_search.problems.layout import question_columns, rival_column, survey_rows
+from trl_search.problems.layout.choice_columns import ChoiceColumns
+from trl_search.problems.layout.choose import question_columns, rival_column, survey_rows
+from trl_search.problems.layout.columns import Columns, template_fields
 from trl_search.problems.names import PROBLEM, cell, is_filled
 from trl_search.problems.problem import Problem, make_problem
-from trl_search.problems.rows import Rows, open_rows
+from trl_search.problems.sources.rows import Rows, open_rows
 
 _BARE = ProblemConfig(instruction="")
 

@@ -10,10 +10,10 @@ from trl_search.answers.options import options_in
 from trl_search.answers.reference import read_reference
 from trl_search.errors import BadProblem
 from trl_search.messages import Messages, append_text, content_text, from_plain_text, last_text
-from trl_search.problems.columns import Columns
 from trl_search.problems.config import ProblemConfig
 from trl_search.problems.conversation import read_messages, read_tools
 from trl_search.problems.images import place_images, read_images
+from trl_search.problems.layout.columns import Columns
 from trl_search.problems.names import cell, first_filled, is_filled
 from trl_search.search.tree import Tree
 

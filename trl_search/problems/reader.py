@@ -8,14 +8,14 @@ from typing import Any
 from trl_search.errors import BadProblem, InputError
 from trl_search.problems.config import ProblemConfig
 from trl_search.problems.held_out import read_held_out
-from trl_search.problems.layout import choose_columns, survey_rows
-from trl_search.problems.lost_parts import require_whole_questions
+from trl_search.problems.layout.choose import choose_columns, survey_rows
+from trl_search.problems.layout.lost_parts import require_whole_questions
 from trl_search.problems.names import ANSWER
-from trl_search.problems.overlap import HeldOut
+from trl_search.problems.overlap.index import HeldOut
 from trl_search.problems.problem import Problem, make_problem
 from trl_search.problems.repeats import SkippedRows
-from trl_search.problems.replay import Reopened
-from trl_search.problems.rows import Row, Rows, open_rows
+from trl_search.problems.sources.replay import Reopened
+from trl_search.problems.sources.rows import Row, Rows, open_rows
 
 logger = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from typing import Any
 from trl_search.answers.check import check_answer
 from trl_search.answers.reference import read_reference, reference_text
 from trl_search.errors import BadProblem
-from trl_search.problems.columns import Columns
+from trl_search.problems.layout.columns import Columns
 from trl_search.problems.names import cell, is_filled, may_hold_the_solution
 from trl_search.problems.problem import Problem
 

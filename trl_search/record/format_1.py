@@ -9,8 +9,8 @@ from typing import Any
 
 from trl_search.engines.templates import ChatTemplate
 from trl_search.files import public_name, replacing
+from trl_search.problems.overlap.sides import side_by_hash, write_sides
 from trl_search.problems.problem import Problem
-from trl_search.problems.sides import side_by_hash, write_sides
 from trl_search.problems.store import READERS, ProblemStore
 from trl_search.record.log import LogReader, LogWriter
 from trl_search.record.settings import Settings, describe_strategy

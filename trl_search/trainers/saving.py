@@ -8,8 +8,8 @@ from typing import Any
 
 from trl_search.exports.card import render
 from trl_search.files import is_hub_id
-from trl_search.problems.trained_on import FILE, read_trained_on, write_trained_on
-from trl_search.problems.wording import Wording
+from trl_search.problems.overlap.trained_on import FILE, read_trained_on, write_trained_on
+from trl_search.problems.overlap.wording import Wording
 
 _USUAL_OPTIONS = (
     *("learning_rate", "lr_scheduler_type", "warmup_steps", "num_train_epochs", "max_steps"),

@@ -22,9 +22,9 @@ from trl_search.errors import InputError, RunError
 from trl_search.exports.citations import PAPERS
 from trl_search.exports.parquet import read_files
 from trl_search.options import pick
+from trl_search.problems.overlap.wording import Wording
 from trl_search.problems.reader import ProblemReader
 from trl_search.problems.store import ProblemSet
-from trl_search.problems.wording import Wording
 from trl_search.rewards.rewards import RewardFuncs, Rewards
 from trl_search.sampling.config import RolloutConfig
 from trl_search.sampling.loop import run_searches

@@ -11,8 +11,8 @@ from trl_search.errors import InputError
 from trl_search.messages import from_plain_text
 from trl_search.problems.config import INSTRUCTION
 from trl_search.problems.images import read_images
+from trl_search.problems.overlap.wording import Wording
 from trl_search.problems.problem import Problem
-from trl_search.problems.wording import Wording
 from trl_search.trainers.branch_dpo.pairs import TREE_COLUMNS, check_pair
 
 logger = logging.getLogger(__name__)

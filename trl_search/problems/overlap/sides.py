@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Literal
 
 from trl_search.files import write_text
-from trl_search.problems.overlap import CopyIndex
+from trl_search.problems.overlap.index import CopyIndex
+from trl_search.problems.overlap.wording import Wording
 from trl_search.problems.problem import Problem
-from trl_search.problems.wording import Wording
 
 Side = Literal["train", "test"] | None
 

@@ -12,8 +12,8 @@ from typing import NamedTuple
 from trl_search.errors import BadProblem
 from trl_search.messages import content_text
 from trl_search.problems.images import decode_image
+from trl_search.problems.overlap.tokens import DIGITS, OPERATOR, SPELLED, plain, tokenize
 from trl_search.problems.problem import Problem
-from trl_search.problems.tokens import DIGITS, OPERATOR, SPELLED, plain, tokenize
 
 MATH = re.compile(f"[{DIGITS}{OPERATOR}{SPELLED}]")
 """Finds the numbers and operations in a string of kinds."""

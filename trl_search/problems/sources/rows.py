@@ -11,11 +11,11 @@ from typing import Any
 
 from trl_search.errors import BadProblem, InputError
 from trl_search.problems.images import embed_images
-from trl_search.problems.json_files import read_json
-from trl_search.problems.replay import Recorded, Reopened
-from trl_search.problems.splits import Split
-from trl_search.problems.tables import Sheet, TextTable
-from trl_search.problems.text_files import file_type
+from trl_search.problems.sources.json_files import read_json
+from trl_search.problems.sources.replay import Recorded, Reopened
+from trl_search.problems.sources.splits import Split
+from trl_search.problems.sources.tables import Sheet, TextTable
+from trl_search.problems.sources.text_files import file_type
 
 Row = dict[str, Any] | BadProblem
 UNNAMED = "the dataset"

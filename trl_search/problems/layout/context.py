@@ -8,8 +8,8 @@ from typing import Any
 from trl_search.errors import BadProblem, InputError
 from trl_search.messages import Messages, append_text
 from trl_search.problems.conversation import all_text, read_messages
+from trl_search.problems.layout.survey import Survey
 from trl_search.problems.names import CONTEXT, PROBLEM, cell, context_rank, fold, is_filled
-from trl_search.problems.survey import Survey
 
 
 @dataclass(frozen=True)

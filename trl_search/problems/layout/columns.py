@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from trl_search.errors import BadProblem
-from trl_search.problems.choice_columns import ChoiceColumns
-from trl_search.problems.choice_references import ChoiceReading
 from trl_search.problems.choices import Choices, whole_number
-from trl_search.problems.context import Context
 from trl_search.problems.conversation import as_conversation
+from trl_search.problems.layout.choice_columns import ChoiceColumns
+from trl_search.problems.layout.choice_references import ChoiceReading
+from trl_search.problems.layout.context import Context
+from trl_search.problems.layout.table_numbers import with_decimal_point
 from trl_search.problems.names import SPANS, cell, first_filled
-from trl_search.problems.table_numbers import with_decimal_point
 
 # Not the braces of a LaTeX command, such as \boxed{answer}.
 _FIELD = re.compile(r"(\\[a-zA-Z]+\{)?(?(1)(?!\{)[^{}]*\}|\{([^\W\d][\w. -]*)\})")

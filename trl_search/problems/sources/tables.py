@@ -10,7 +10,7 @@ from typing import Any
 
 from trl_search.errors import BadProblem, InputError
 from trl_search.problems.names import names_a_problem, names_a_reference
-from trl_search.problems.text_files import file_type, open_text
+from trl_search.problems.sources.text_files import file_type, open_text
 
 Line = tuple[int, list[Any]]
 """A line's number and its cells."""

@@ -11,8 +11,8 @@ from typing import Any
 from trl_search.errors import BadProblem
 from trl_search.problems.choices import Choices, read_choices, whole_number
 from trl_search.problems.conversation import parse_literal
+from trl_search.problems.layout.survey import Survey
 from trl_search.problems.names import CHOICES, RIGHT_CHOICE, cell, first_filled, fold, is_filled
-from trl_search.problems.survey import Survey
 
 _OPTION = re.compile(r"(option|choice|alternative|opt|op|answer|ans|mcanswer|ending|sol|)([a-j]|\d\d?)")
 _SURELY_OPTIONS = ("option", "choice", "alternative", "opt")

@@ -10,8 +10,8 @@ from typing import Any
 from trl_search.errors import BadProblem, InputError
 from trl_search.problems.conversation import is_conversation
 from trl_search.problems.names import context_rank, names_a_problem, names_a_reference
-from trl_search.problems.splits import Split
-from trl_search.problems.text_files import file_type, open_text
+from trl_search.problems.sources.splits import Split
+from trl_search.problems.sources.text_files import file_type, open_text
 
 
 def read_json(path: Path, split: Split) -> Iterator[Any]:

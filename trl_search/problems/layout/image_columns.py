@@ -4,8 +4,8 @@ import re
 from typing import Any
 
 from trl_search.problems.images import is_image
+from trl_search.problems.layout.survey import Survey
 from trl_search.problems.names import cell, fold, may_hold_the_solution
-from trl_search.problems.survey import Survey
 
 _IMAGE = re.compile(
     r"(?:question|problem|input)?(?:image|img|picture|photo|figure|diagram)s?(?:paths?|file|name|url)*(\d*)"

@@ -6,8 +6,8 @@ from itertools import chain
 from pathlib import Path
 
 from trl_search.files import replacing
-from trl_search.problems.overlap import CopyIndex
-from trl_search.problems.wording import Wording
+from trl_search.problems.overlap.index import CopyIndex
+from trl_search.problems.overlap.wording import Wording
 
 FILE = "_trained_on.jsonl"
 """A push of the model leaves out names that begin with an underscore."""

@@ -8,10 +8,10 @@ from zlib import crc32
 
 import numpy as np
 
-from trl_search.problems.near_copy import LONGEST_EDIT, are_near_copies
+from trl_search.problems.overlap.near_copy import LONGEST_EDIT, are_near_copies
+from trl_search.problems.overlap.tokens import OPERATOR
+from trl_search.problems.overlap.wording import Reading, Sentence, Wording
 from trl_search.problems.problem import Problem
-from trl_search.problems.tokens import OPERATOR
-from trl_search.problems.wording import Reading, Sentence, Wording
 
 MAX_ENTRIES = 1000
 """A search reads this many entries of the index at most, those of the rarest features."""

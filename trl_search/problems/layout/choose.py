@@ -7,14 +7,16 @@ from itertools import chain
 from typing import Any
 
 from trl_search.errors import BadProblem, InputError
-from trl_search.problems.choice_columns import ChoiceColumns, find_choice_columns
-from trl_search.problems.choice_references import ChoiceReading, decide_reading
 from trl_search.problems.choices import Choices
-from trl_search.problems.columns import Columns, template_fields
 from trl_search.problems.config import ProblemConfig
-from trl_search.problems.context import Context, find_context, find_rival, refuse_rival
 from trl_search.problems.conversation import as_conversation, is_conversation, read_messages
-from trl_search.problems.image_columns import find_image_columns
+from trl_search.problems.layout.choice_columns import ChoiceColumns, find_choice_columns
+from trl_search.problems.layout.choice_references import ChoiceReading, decide_reading
+from trl_search.problems.layout.columns import Columns, template_fields
+from trl_search.problems.layout.context import Context, find_context, find_rival, refuse_rival
+from trl_search.problems.layout.image_columns import find_image_columns
+from trl_search.problems.layout.survey import Survey
+from trl_search.problems.layout.table_numbers import has_decimal_commas, require_plain_signs
 from trl_search.problems.names import (
     ANSWER,
     OTHER_ANSWER,
@@ -26,10 +28,8 @@ from trl_search.problems.names import (
     fold,
     is_filled,
 )
-from trl_search.problems.rows import Rows
-from trl_search.problems.survey import Survey
-from trl_search.problems.table_numbers import has_decimal_commas, require_plain_signs
-from trl_search.problems.tables import ADD_A_HEADER, looks_like_a_row
+from trl_search.problems.sources.rows import Rows
+from trl_search.problems.sources.tables import ADD_A_HEADER, looks_like_a_row
 
 _VERL_ANSWER = "reward_model.ground_truth"
 

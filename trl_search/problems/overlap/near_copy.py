@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from rapidfuzz.distance import LCSseq, Levenshtein
 
-from trl_search.problems.tokens import CHARACTER, DIGITS, NAME, OPERATOR, SPELLED, tokenize
-from trl_search.problems.wording import MATH, Reading
+from trl_search.problems.overlap.tokens import CHARACTER, DIGITS, NAME, OPERATOR, SPELLED, tokenize
+from trl_search.problems.overlap.wording import MATH, Reading
 
 # Lengths, in words.
 SHORT = 8

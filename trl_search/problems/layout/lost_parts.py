@@ -8,8 +8,8 @@ from typing import Any
 from trl_search.answers.quantity import read_quantity
 from trl_search.answers.reference import read_reference
 from trl_search.errors import BadProblem, InputError
-from trl_search.problems.columns import Columns
 from trl_search.problems.conversation import all_text, read_messages
+from trl_search.problems.layout.columns import Columns
 from trl_search.problems.names import CHOICES, cell, fold, may_hold_the_solution
 
 MIN_ROWS = 10

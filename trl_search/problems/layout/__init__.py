@@ -1,0 +1,1 @@
+"""Which of a source's columns make up a problem, and what their values mean."""
