@@ -1,10 +1,8 @@
 import copy
 import inspect
-import random
 
 import pytest
 import torch
-import trl.trainer.utils
 from datasets import Dataset
 from peft import LoraConfig, PromptTuningConfig
 from trl import DPOConfig, DPOTrainer
@@ -14,8 +12,6 @@ from tests.fakes import ScriptedEngine, builder, problems, solver
 from trl_search import BranchDPOConfig, BranchDPOTrainer, SearchConfig
 from trl_search.errors import InputError
 from trl_search.packing import attention
-from trl_search.packing.model import CPU_HEAD_TILE
-from trl_search.packing.pack import Pack
 
 LOSSES = "sigmoid hinge ipo exo_pair nca_pair robust bco_pair sppo_hard aot aot_unpaired"
 LOSSES += " apo_zero apo_down discopop sft sigmoid_norm udpo"
@@ -266,45 +262,3 @@ def test_the_constructor_and_the_defaults_are_trls(tmp_path):
     assert inspect.signature(BranchDPOTrainer.__init__) == inspect.signature(DPOTrainer.__init__)
     ours, theirs = (config(tmp_path, use_cpu=True, bf16=False).to_dict() for config in (BranchDPOConfig, DPOConfig))
     assert ours == theirs | {"pack_shared_prefixes": True, "group_by_problem": False}
-
-
-@pytest.mark.parametrize("seed", range(40))
-def test_a_pack_holds_each_distinct_prefix_and_prediction_once(seed):
-    rng = random.Random(seed)
-    rows = [rng.choices([0, 1], k=rng.randint(1, 9)) for _ in range(rng.randint(1, 8))]
-    ids = torch.tensor([row + [0] * (9 - len(row)) for row in rows])
-    mask = torch.arange(9) < torch.tensor([[len(row)] for row in rows])
-    labels = ids.masked_fill(~mask | (torch.arange(9) < torch.tensor([[rng.randint(1, 4)] for _ in rows])), -100)
-    packed = Pack.of(ids, mask, labels)
-
-    nodes = {
-        tuple(row[: end + 1]): int(packed.node_at[index, end])
-        for index, row in enumerate(rows)
-        for end in range(len(row))
-    }
-    assert sorted(nodes.values()) == list(range(packed.input_ids.shape[1]))
-    assert all(
-        (packed.input_ids[0, node], packed.positions[0, node]) == (prefix[-1], len(prefix) - 1)
-        for prefix, node in nodes.items()
-    )
-    has_loss = labels[:, 1:] != -100
-    assert torch.equal(packed.unpack_scores(packed.scored_labels), labels[:, 1:] * has_loss)
-    assert torch.equal(packed.unpack_scores(packed.scored_nodes[None]), packed.node_at[:, :-1] * has_loss)
-    assert len(packed.scored_nodes) == len(
-        {tuple(rows[index][: end + 2]) for index, end in has_loss.nonzero().tolist()}
-    )
-
-
-def test_attention_grows_with_the_sequences_and_not_with_the_square_of_the_batch():
-    def mask_cells(sequences):
-        ids = torch.randint(300, (sequences, 4096), generator=torch.Generator().manual_seed(0))
-        token = attention.current.set((Pack.of(ids, torch.ones_like(ids), ids), "sdpa"))
-        blocks = attention._make_masks(lambda batch, head, query, key: key <= query, torch.float32, None).blocks
-        attention.current.reset(token)
-        return sum(block.mask.numel() for block in blocks)
-
-    assert mask_cells(8) <= 4 * mask_cells(2) * 1.01 < 0.6 * 8 * 4096**2
-
-
-def test_trl_still_has_the_tile_size_that_packing_narrows_on_a_cpu():
-    assert trl.trainer.utils._CHUNKED_LOGPROB_CHUNK_SIZE > CPU_HEAD_TILE

@@ -1,40 +1,43 @@
-"""Attention over a `Pack`: each block of nodes attends to its own path, with the model's own attention function.
+"""Attention over a `Pack`: each sequence's own nodes attend to the keys of its whole path.
 
-So the cost is at most that of the separate sequences, however large the batch.
+So the cost is at most that of the separate sequences, however large the batch. The backward pass is left one copy of
+each path's keys and values, as a padded batch would leave it.
 """
 
+import math
 import sys
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from itertools import pairwise
+from typing import Any
 
 import torch
-from torch.nn.functional import pad
+from torch.backends.cuda import SDPAParams, can_use_flash_attention
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.checkpoint import checkpoint
 from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel
 from transformers.masking_utils import ALL_MASK_ATTENTION_FUNCTIONS, causal_mask_function
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
+from transformers.utils.generic import is_flash_attention_requested
 
+from trl_search.packing.cpu_attention import CPUPathAttention
 from trl_search.packing.pack import Pack
 
 ATTENTION = "trl_search_pack"
-BACK_ENDS = ("sdpa", "eager")
 BLOCK = 512
-"""Queries that attend in one masked call. Smaller blocks skip more of the mask's empty half."""
+"""The most queries in one masked call. Smaller blocks skip more of the mask's empty half."""
+
+# cuDNN builds and keeps a graph for each shape, and nearly every path has a new one.
+_NOT_CUDNN = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH, SDPBackend.OVERRIDEABLE]
 
 current: ContextVar[tuple[Pack, str]] = ContextVar("current")
 """The pack that a model is about to read, and the model's own back end."""
 
 
-class _Block(NamedTuple):
-    """The queries of one path from position `first` to `last`. Those before `keep` are only padding."""
-
-    path: int
-    first: int
-    keep: int
-    last: int
-    mask: torch.Tensor | None
+def supports(back_end: str) -> bool:
+    return back_end in ("sdpa", "eager") or is_flash_attention_requested(requested_attention_implementation=back_end)
 
 
 @dataclass
@@ -43,48 +46,101 @@ class _PathMasks:
 
     pack: Pack
     back_end: str
-    blocks: list[_Block]
     config: Any
+    rule: dict[str, Any]
+    """What transformers makes this kind of layer's masks from, so that sliding windows and the like hold."""
+    reach: int | None
+    """How far back a token can see, itself included, if the layer is a local one."""
+
+    @property
+    def is_causal(self) -> bool:
+        """Whether each node sees all of its path before it, and nothing else."""
+        return self.rule["mask_function"] is causal_mask_function or (self.reach or 0) >= self.pack.longest_path
 
 
-def _make_masks(mask_function: Callable[..., torch.Tensor], dtype: torch.dtype, config: Any, **_: Any) -> _PathMasks:
-    """`mask_function` is the model's own rule for a kind of layer, so sliding windows hold."""
-    pack, back_end = current.get()
-    make = partial(
-        ALL_MASK_ATTENTION_FUNCTIONS[back_end],
-        batch_size=1,
-        mask_function=mask_function,
-        allow_is_causal_skip=False,
-        dtype=dtype,
-        device=pack.paths.device,
-    )
-    blocks = []
-    for path, (start, length) in enumerate(pack.spans):
-        # SDPA is so much faster with no mask that a long path that shares little is better attended whole.
-        if back_end == "sdpa" and mask_function is causal_mask_function and start <= length / 8 and length > BLOCK:
-            blocks.append(_Block(path, 0, start, length, None))
-            continue
-        for first in range(start, length, BLOCK):
-            last = min(first + BLOCK, length)
-            blocks.append(
-                _Block(path, first, first, last, make(q_length=last - first, q_offset=first, kv_length=last))
-            )
-    return _PathMasks(pack, back_end, blocks, config)
+def _make_masks(config: Any, local_size: int | None = None, use_vmap: bool = False, **given: Any) -> _PathMasks:
+    rule = {name: given[name] for name in ("mask_function", "dtype", "device")} | {"use_vmap": use_vmap}
+    # transformers sets `use_vmap` when a model has added a pattern of its own to the usual one.
+    return _PathMasks(*current.get(), config, rule, reach=None if use_vmap else local_size)
 
 
 def _attend(module: Any, query: Any, key: Any, value: Any, masks: _PathMasks, **kwargs: Any) -> tuple[Any, None]:
+    """States come as `[1, heads, nodes, size]`, and the output goes as `[1, nodes, heads, size]`."""
+    if masks.back_end == "sdpa" and torch.is_autocast_enabled(query.device.type):  # It misses the kernels called here.
+        query, key, value = (states.to(torch.get_autocast_dtype(query.device.type)) for states in (query, key, value))
+    paths = masks.pack.paths.to(query.device)
+    key, value = (states[0].transpose(0, 1).index_select(0, paths)[None].transpose(1, 2) for states in (key, value))
+
+    if masks.back_end not in ("sdpa", "eager"):
+        return _with_flash_attention(module, query, key, value, masks, kwargs), None
+    if masks.back_end == "sdpa" and kwargs.get("position_bias") is None and key.shape == value.shape:
+        slides = masks.reach is not None and kwargs.get("sliding_window") == masks.reach
+        has_kernel = can_use_flash_attention(SDPAParams(query, key, value, None, 0.0, False, True))
+        if has_kernel and (masks.is_causal or slides):
+            return _with_torchs_flash_kernel(query, key, value, masks, kwargs.get("scaling")), None
+        if query.is_cpu and masks.is_causal:
+            output = CPUPathAttention.apply(query, key, value, masks.pack.spans, kwargs.get("scaling"))
+            return output.transpose(1, 2), None
+    return _in_masked_blocks(module, query, key, value, masks, kwargs), None
+
+
+def _with_flash_attention(module: Any, query: Any, key: Any, value: Any, masks: _PathMasks, kwargs: Any) -> Any:
+    """One variable-length call. FlashAttention lines up each path's last query with its last key."""
+    pack = masks.pack
+    query_borders, key_borders = pack.borders.to(query.device)
+    kwargs |= {"cu_seq_lens_q": query_borders, "cu_seq_lens_k": key_borders}
+    kwargs |= {"max_length_q": pack.longest_own, "max_length_k": pack.longest_path}
+    masks.config._attn_implementation = masks.back_end  # transformers loads the kernel by this name.
+    try:
+        return ALL_ATTENTION_FUNCTIONS[masks.back_end](module, query, key, value, None, **kwargs)[0]
+    finally:
+        masks.config._attn_implementation = ATTENTION
+
+
+def _with_torchs_flash_kernel(query: Any, key: Any, value: Any, masks: _PathMasks, scale: float | None) -> Any:
+    """The same call, to the kernel behind SDPA. Its public wrapper, `varlen_attn`, differs between torch versions."""
+    pack = masks.pack
+    window = {"window_size_left": masks.reach - 1, "window_size_right": 0} if masks.reach else {}
+    output, *_ = torch.ops.aten._flash_attention_forward(
+        *(states[0].transpose(0, 1).contiguous() for states in (query, key, value)),
+        *pack.borders.to(query.device),
+        pack.longest_own,
+        pack.longest_path,
+        dropout_p=0.0,
+        is_causal=True,
+        return_debug_mask=False,
+        scale=scale,
+        **window,
+    )
+    return output[None]
+
+
+def _in_masked_blocks(module: Any, query: Any, key: Any, value: Any, masks: _PathMasks, kwargs: Any) -> Any:
+    """The model's own attention function and mask, for whatever the kernels above cannot compute."""
     eager = getattr(sys.modules[type(module).__module__], "eager_attention_forward", None)
     attend = ALL_ATTENTION_FUNCTIONS.get_interface(masks.back_end, eager)
-    paths, lengths = masks.pack.paths.to(query.device), [length for _, length in masks.pack.spans]
-    keys, values = (states.index_select(2, paths).split(lengths, 2) for states in (key, value))
-    queries = query.split([block.last - block.keep for block in masks.blocks], 2)
-    outputs = []
-    for own, (path, first, keep, last, mask) in zip(queries, masks.blocks, strict=True):
-        asking = pad(own, (0, 0, keep - first, 0)) if keep > first else own
-        states = asking, keys[path][:, :, :last], values[path][:, :, :last]
-        output, _ = attend(module, *states, None if mask is None else mask.to(query.device), **kwargs)
-        outputs.append(output[:, keep - first :])
-    return torch.cat(outputs, 1), None
+    make_mask = partial(ALL_MASK_ATTENTION_FUNCTIONS[masks.back_end], 1, allow_is_causal_skip=False, **masks.rule)
+
+    def block(queries: Any, keys: Any, values: Any, first: int, oldest: int) -> Any:
+        mask = make_mask(q_length=queries.shape[2], q_offset=first, kv_length=keys.shape[2], kv_offset=oldest)
+        with sdpa_kernel(_NOT_CUDNN):
+            return attend(module, queries, keys, values, mask.to(queries.device), **kwargs)[0]
+
+    run: Callable[..., Any] = block
+    if masks.back_end == "sdpa":  # It would keep each block's mask and repeated keys. Making them again is cheap.
+        run = partial(checkpoint, block, use_reentrant=False, preserve_rng_state=False)
+
+    spans, outputs = masks.pack.spans, []
+    queries = query.split([length - start for start, length in spans], 2)
+    keys, values = (states.split([length for _, length in spans], 2) for states in (key, value))
+    for (start, length), own, path_keys, path_values in zip(spans, queries, keys, values, strict=True):
+        count = math.ceil((length - start) / BLOCK)
+        edges = [start + (length - start) * index // count for index in range(count + 1)]
+        blocks = own.split([last - first for first, last in pairwise(edges)], 2)
+        for (first, last), asking in zip(pairwise(edges), blocks, strict=True):
+            oldest = max(0, first + 1 - (masks.reach or length))
+            outputs.append(run(asking, path_keys[:, :, oldest:last], path_values[:, :, oldest:last], first, oldest))
+    return torch.cat(outputs, 1)
 
 
 AttentionInterface.register(ATTENTION, _attend)

@@ -20,6 +20,8 @@ class Pack:
     """End to end, all the nodes of each sequence that adds any."""
     spans: list[tuple[int, int]]
     """For each of those sequences, the position of its first own node, and its length."""
+    borders: torch.Tensor
+    """Where each of those sequences begins, and the last one ends: among the nodes, and in `paths`."""
     scored_nodes: torch.Tensor
     scored_labels: torch.Tensor
     """With `scored_nodes`, the different predictions that carry loss."""
@@ -47,6 +49,7 @@ class Pack:
                 adds.append(row)
                 nodes += length - start
 
+        sizes = [(0, 0), *((length - start, length) for start, length in spans)]
         has_loss = labels != IGNORE
         vocabulary = int(labels.max().clamp(min=0)) + 1
         scored, inverse = (node_at[:, :-1] * vocabulary + labels)[has_loss].unique(return_inverse=True)
@@ -56,11 +59,21 @@ class Pack:
             node_at=node_at.to(device),
             paths=node_at[adds][real[adds]].to(device),
             spans=spans,
+            borders=torch.tensor(sizes).T.cumsum(1, dtype=torch.int32).contiguous().to(device),
             scored_nodes=(scored // vocabulary).to(device),
             scored_labels=(scored % vocabulary)[None].to(device),
             score_at=torch.full_like(labels, -1).masked_scatter(has_loss, inverse).to(device),
         )
 
+    @property
+    def longest_path(self) -> int:
+        return max(length for _, length in self.spans)
+
+    @property
+    def longest_own(self) -> int:
+        """The most nodes that one sequence adds."""
+        return max(length - start for start, length in self.spans)
+
     def unpack_scores(self, scores: torch.Tensor) -> torch.Tensor:
         """One value a prediction becomes one a label, and zero where there is no loss."""
-        return torch.cat([scores[0], scores.new_zeros(1)])[self.score_at]
+        return torch.cat([scores[0], scores.new_zeros(1)])[self.score_at.to(scores.device)]

@@ -1,7 +1,5 @@
 import inspect
-import logging
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial, wraps
 from typing import Any
 
@@ -12,7 +10,8 @@ from trl.trainer.utils import global_then_local_main_first
 
 from trl_search.engines.templates import ChatTemplate
 from trl_search.exports.citations import PAPERS
-from trl_search.packing.model import batch_obstacle, model_obstacle, pack_batch, packed
+from trl_search.packing.pack import IGNORE
+from trl_search.packing.packer import Packer
 from trl_search.trainers.branch_dpo.config import BranchDPOConfig, without_default_length
 from trl_search.trainers.branch_dpo.datasets import check_pairs, count_dropped, has_column, wordings
 from trl_search.trainers.branch_dpo.grouping import GroupSampler
@@ -25,7 +24,8 @@ from trl_search.trainers.branch_dpo.pairs import (
 )
 from trl_search.trainers.saving import SavingMixin
 
-logger = logging.getLogger(__name__)
+_LOSS_COLUMNS = ("completion_mask", "ref_chosen_logps", "ref_rejected_logps")
+"""What a batch holds for the loss, and not for the model."""
 
 
 class BranchDPOTrainer(SavingMixin, DPOTrainer):
@@ -46,8 +46,7 @@ class BranchDPOTrainer(SavingMixin, DPOTrainer):
 
     @wraps(DPOTrainer.__init__)  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any):
-        self._obstacles: dict[int, str | None] = {}
-        self._said: set[str] = set()
+        self._packer = Packer(self)
         given = inspect.signature(DPOTrainer.__init__).bind(self, *args, **kwargs)
         self._has_tree_pairs = has_column(given.arguments.get("train_dataset"), "prefix")
         if self._has_tree_pairs:
@@ -121,43 +120,18 @@ class BranchDPOTrainer(SavingMixin, DPOTrainer):
 
         with self._packing(inputs, *models), ExitStack() as hooks:
             for each in models:
-                hooks.enter_context(self._unwrap(each).register_forward_hook(watch))
+                unwrapped = self.accelerator.unwrap_model(each, keep_torch_compile=False)
+                hooks.enter_context(unwrapped.register_forward_hook(watch))
             result = super()._compute_loss(model, inputs, return_outputs)
         self._log_by_kind(kinds, inputs, log_probs)
         return result
 
-    @contextmanager
-    def _packing(self, batch: dict[str, Any], *models: Any) -> Iterator[None]:
-        with ExitStack() as stack:
-            if getattr(self.args, "pack_shared_prefixes", BranchDPOConfig.pack_shared_prefixes):
-                if obstacle := self._obstacle(batch, models):
-                    if obstacle not in self._said and self.accelerator.is_main_process:
-                        logger.warning("Training on padded batches, without shared-prefix packing: %s.", obstacle)
-                    self._said.add(obstacle)
-                else:
-                    pack = pack_batch(batch)
-                    for model in models:
-                        stack.enter_context(packed(self._unwrap(model), pack))
-            yield
-
-    def _obstacle(self, batch: dict[str, Any], models: tuple[Any, ...]) -> str | None:
-        split = self.accelerator.parallelism_config
-        if self._is_vision_dataset:
-            return "the dataset has images"
-        if split is not None and (split.cp_enabled or split.sp_enabled):
-            return "sequences are split over processes"
-        if self.args.neftune_noise_alpha or self.args.torch_compile:
-            return "`neftune_noise_alpha` or `torch_compile` is set"
-        for wrapped in models:
-            if id(model := self._unwrap(wrapped)) not in self._obstacles:
-                with self.accelerator.autocast():
-                    self._obstacles[id(model)] = model_obstacle(model, wrapped)
-            if obstacle := self._obstacles[id(model)]:
-                return obstacle
-        return batch_obstacle(batch)
-
-    def _unwrap(self, model: Any) -> Any:
-        return self.accelerator.unwrap_model(model, keep_torch_compile=False)
+    def _packing(self, batch: dict[str, Any], *models: Any) -> AbstractContextManager[None]:
+        if not getattr(self.args, "pack_shared_prefixes", BranchDPOConfig.pack_shared_prefixes):
+            return nullcontext()
+        inputs = {name: value for name, value in batch.items() if name not in _LOSS_COLUMNS}
+        labels = batch["input_ids"].masked_fill(batch["completion_mask"] == 0, IGNORE)
+        return self._packer.packing(inputs | {"labels": labels}, *models)
 
     def _log_by_kind(self, kinds: torch.Tensor | None, batch: dict[str, Any], log_probs: list[torch.Tensor]) -> None:
         """`log_probs` holds the policy's and then, unless it was precomputed, the reference's."""

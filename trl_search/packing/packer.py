@@ -1,0 +1,110 @@
+"""Pack a trainer's batches wherever that leaves its results as they are."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+
+from trl_search.engines.architecture import layers_outside_attention, trial_tolerance, without_adapter
+from trl_search.packing import attention
+from trl_search.packing.model import packed
+from trl_search.packing.pack import Pack
+
+logger = logging.getLogger(__name__)
+
+
+class Packer:
+    """Serves any TRL trainer. It reads nothing from it before the first batch, so it can be made first."""
+
+    def __init__(self, trainer: Any):
+        self._trainer = trainer
+        self._obstacles: dict[int, str | None] = {}
+        self._said: set[str] = set()
+
+    @contextmanager
+    def packing(self, batch: dict[str, Any], *models: Any) -> Iterator[None]:
+        """Inside, `model(**batch, fused_lm_head=True)` runs each shared token once, for each of `models`.
+
+        A batch of `input_ids`, `attention_mask` and `labels` is packed. Any other stays padded, as do models whose
+        results would change, and the reason is logged once. Under ZeRO-3 or FSDP every process must enter.
+        """
+        with ExitStack() as stack:
+            if obstacle := self._obstacle(models) or _batch_obstacle(batch):
+                if obstacle not in self._said and self._trainer.accelerator.is_main_process:
+                    logger.warning("Training on padded batches, without shared-prefix packing: %s.", obstacle)
+                self._said.add(obstacle)
+            else:
+                pack = Pack.of(**batch)
+                for model in models:
+                    stack.enter_context(packed(self._unwrap(model), pack))
+            yield
+
+    def _obstacle(self, models: tuple[Any, ...]) -> str | None:
+        args, accelerator = self._trainer.args, self._trainer.accelerator
+        split = accelerator.parallelism_config
+        if getattr(self._trainer, "_is_vision_dataset", False):
+            return "the dataset has images"
+        if split is not None and (split.cp_enabled or split.sp_enabled):
+            return "sequences are split over processes"
+        if args.neftune_noise_alpha or args.torch_compile:
+            return "`neftune_noise_alpha` or `torch_compile` is set"
+        for wrapped in models:
+            if id(model := self._unwrap(wrapped)) not in self._obstacles:
+                with accelerator.autocast():
+                    self._obstacles[id(model)] = _model_obstacle(model, wrapped, args.device)
+            if obstacle := self._obstacles[id(model)]:
+                return obstacle
+        return None
+
+    def _unwrap(self, model: Any) -> Any:
+        return self._trainer.accelerator.unwrap_model(model, keep_torch_compile=False)
+
+
+def _batch_obstacle(batch: dict[str, Any]) -> str | None:
+    if extra := set(batch) ^ {"input_ids", "attention_mask", "labels"}:
+        return f"the batch {'has' if min(extra) in batch else 'lacks'} `{min(extra)}`"
+    mask = batch["attention_mask"]
+    return "the batch is not right-padded" if mask.ndim != 2 or (mask[:, 1:] > mask[:, :-1]).any() else None
+
+
+def _model_obstacle(model: Any, wrapped: Any, device: torch.device) -> str | None:
+    """Why packing would change this model's results, if it would. `wrapped` is what the trainer calls.
+
+    Known causes are looked up. Then a trial must show that packed and padded batches give the same result.
+    """
+    causal_lm = without_adapter(model)
+    config = causal_lm.config.get_text_config()
+    adapters = getattr(model, "peft_config", {}).values()
+    if not attention.supports(config._attn_implementation):
+        return f"it uses `{config._attn_implementation}`, and packing needs `sdpa`, `eager` or FlashAttention"
+    if any(each.is_prompt_learning or getattr(each, "alora_invocation_tokens", None) for each in adapters):
+        return "its adapter depends on the place in the sequence"
+    if getattr(config, "attn_temperature_tuning", False) or any(
+        kind in str(getattr(config, "rope_parameters", "")) for kind in ("'dynamic'", "'longrope'")
+    ):
+        return "its attention depends on the length of the batch"
+    if getattr(config, "attention_dropout", 0) or any(
+        isinstance(module, torch.nn.Dropout) and module.p for module in model.modules()
+    ):
+        return "it has dropout, which shared tokens would share"
+    return layers_outside_attention(causal_lm) or _trial_obstacle(model, wrapped, device)
+
+
+def _trial_obstacle(model: Any, wrapped: Any, device: torch.device) -> str | None:
+    generator = torch.Generator().manual_seed(0)
+    ids = torch.randint(4, min(100, model.config.get_text_config().vocab_size), (4, 24), generator=generator)
+    ids[1, :6], ids[3, :14] = ids[0, :6], ids[1, :14]
+    ids = ids.to(device)
+    inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids), "labels": ids, "fused_lm_head": True}
+    with torch.no_grad():
+        expected = wrapped(**inputs).log_probs.float()
+        try:
+            with packed(model, Pack.of(ids, torch.ones_like(ids), ids)):
+                actual = wrapped(**inputs).log_probs.float()
+        except Exception as error:  # An unknown architecture can fail in any way.
+            return f"a trial failed ({error!r})"
+    if (actual - expected).abs().mean() / expected.std() < trial_tolerance(model, rounded=0.05):
+        return None
+    return "a trial gave other log-probabilities than a padded batch"
