@@ -39,6 +39,7 @@ from trl_search.trainers.adastar.examples import ExampleRows
 from trl_search.trainers.adastar.state import AdaSTaRState
 from trl_search.trainers.live_engine import LiveEngine
 from trl_search.trainers.saving import SavingMixin
+from trl_search.trainers.split_model import outputs_on
 
 logger = logging.getLogger(__name__)
 
@@ -158,6 +159,10 @@ class AdaSTaRTrainer(SavingMixin, SFTTrainer):
             own = examples[self.args.process_index :: self.args.world_size]
             batches.append(self.data_collator([self._rows.training_row(example) for example in own]))
         return super().get_batch_samples(iter(batches), num_batches, device)
+
+    def compute_loss(self, model: Any, *args: Any, **kwargs: Any) -> Any:
+        with outputs_on(self.args.device, model):
+            return super().compute_loss(model, *args, **kwargs)
 
     def _start_iteration(self) -> None:
         state, args = self.adastar, self.args
