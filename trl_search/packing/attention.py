@@ -30,7 +30,7 @@ BLOCK = 512
 """The most queries in one masked call. Smaller blocks skip more of the mask's empty half."""
 
 # cuDNN builds and keeps a graph for each shape, and nearly every path has a new one.
-_NOT_CUDNN = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH, SDPBackend.OVERRIDEABLE]
+NOT_CUDNN = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH, SDPBackend.OVERRIDEABLE]
 
 current: ContextVar[tuple[Pack, str]] = ContextVar("current")
 """The pack that a model is about to read, and the model's own back end."""
@@ -123,7 +123,7 @@ def _in_masked_blocks(module: Any, query: Any, key: Any, value: Any, masks: _Pat
 
     def block(queries: Any, keys: Any, values: Any, first: int, oldest: int) -> Any:
         mask = make_mask(q_length=queries.shape[2], q_offset=first, kv_length=keys.shape[2], kv_offset=oldest)
-        with sdpa_kernel(_NOT_CUDNN):
+        with sdpa_kernel(NOT_CUDNN):
             return attend(module, queries, keys, values, mask.to(queries.device), **kwargs)[0]
 
     run: Callable[..., Any] = block

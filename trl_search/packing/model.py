@@ -32,7 +32,7 @@ def packed(model: Any, pack: Pack) -> Iterator[None]:
         if packing := kwargs.get("fused_lm_head", False):
             config._attn_implementation = attention.ATTENTION
             count = kwargs.get("num_items_in_batch")
-            count = (pack.score_at >= 0).sum().clamp(min=1) if count is None else count
+            count = max(1, int((pack.score_at >= 0).sum() if count is None else count))
             return args, kwargs | {"shift_labels": pack.scored_labels, "num_items_in_batch": count}
         return None
 

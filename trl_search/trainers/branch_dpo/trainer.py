@@ -1,5 +1,6 @@
 import inspect
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial, wraps
 from typing import Any
 
@@ -23,6 +24,7 @@ from trl_search.trainers.branch_dpo.pairs import (
     tokenize_pair,
 )
 from trl_search.trainers.saving import SavingMixin
+from trl_search.trainers.split_model import outputs_on
 
 _LOSS_COLUMNS = ("completion_mask", "ref_chosen_logps", "ref_rejected_logps")
 """What a batch holds for the loss, and not for the model."""
@@ -105,7 +107,7 @@ class BranchDPOTrainer(SavingMixin, DPOTrainer):
 
     def compute_ref_log_probs(self, model: Any, inputs: Any) -> Any:
         inputs = {name: value for name, value in inputs.items() if name != "pair_kind"}
-        with self._packing(inputs, model):
+        with self._running(inputs, model):
             return super().compute_ref_log_probs(model, inputs)
 
     def _compute_loss(self, model: Any, inputs: Any, return_outputs: bool) -> Any:
@@ -118,7 +120,7 @@ class BranchDPOTrainer(SavingMixin, DPOTrainer):
             if getattr(outputs, "log_probs", None) is not None:
                 log_probs.append(outputs.log_probs.detach())
 
-        with self._packing(inputs, *models), ExitStack() as hooks:
+        with self._running(inputs, *models), ExitStack() as hooks:
             for each in models:
                 unwrapped = self.accelerator.unwrap_model(each, keep_torch_compile=False)
                 hooks.enter_context(unwrapped.register_forward_hook(watch))
@@ -126,12 +128,17 @@ class BranchDPOTrainer(SavingMixin, DPOTrainer):
         self._log_by_kind(kinds, inputs, log_probs)
         return result
 
-    def _packing(self, batch: dict[str, Any], *models: Any) -> AbstractContextManager[None]:
-        if not getattr(self.args, "pack_shared_prefixes", BranchDPOConfig.pack_shared_prefixes):
-            return nullcontext()
-        inputs = {name: value for name, value in batch.items() if name not in _LOSS_COLUMNS}
-        labels = batch["input_ids"].masked_fill(batch["completion_mask"] == 0, IGNORE)
-        return self._packer.packing(inputs | {"labels": labels}, *models)
+    @contextmanager
+    def _running(self, batch: dict[str, Any], *models: Any) -> Iterator[None]:
+        """Inside, TRL's calls of `models` on `batch` are packed, and their results are on the batch's device."""
+        with ExitStack() as stack:
+            for model in models:
+                stack.enter_context(outputs_on(self.args.device, model))
+            if getattr(self.args, "pack_shared_prefixes", BranchDPOConfig.pack_shared_prefixes):
+                inputs = {name: value for name, value in batch.items() if name not in _LOSS_COLUMNS}
+                labels = batch["input_ids"].masked_fill(batch["completion_mask"] == 0, IGNORE)
+                stack.enter_context(self._packer.packing(inputs | {"labels": labels}, *models))
+            yield
 
     def _log_by_kind(self, kinds: torch.Tensor | None, batch: dict[str, Any], log_probs: list[torch.Tensor]) -> None:
         """`log_probs` holds the policy's and then, unless it was precomputed, the reference's."""
