@@ -1,8 +1,11 @@
 PYTHON ?= python3
 # A requirement to install first, such as a CPU build of torch. By default pip chooses.
 TORCH ?=
+# For test-gpu, an interpreter that has the packages already. By default they are installed into .venv.
+GPU_PYTHON ?=
+GPU_FLAGS ?=
 
-.PHONY: demo test lint test-vllm
+.PHONY: demo test lint test-vllm test-gpu
 
 demo: .venv/installed
 	.venv/bin/trl-search build --config recipes/fastmcts/smollm2-360m-cpu/build.yaml
@@ -19,6 +22,9 @@ lint: .venv/installed-dev
 test-vllm: .venv-vllm/installed
 	.venv-vllm/bin/pytest -m vllm
 	.venv-vllm/bin/pytest -n 2 --dist loadfile -m "not vllm and not launch"
+
+test-gpu: $(if $(GPU_PYTHON),,.venv/installed)
+	$(or $(GPU_PYTHON),.venv/bin/python) -m benchmarks.gpu $(GPU_FLAGS)
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
