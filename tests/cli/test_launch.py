@@ -107,29 +107,42 @@ def test_one_process_runs_a_recipe(config, model_dir, tmp_path):
     assert SearchRun(tmp_path / "run").stats["problems"] == 2
 
 
-def test_the_slurm_script_joins_two_nodes(model_dir, tmp_path):
-    """Slurm's two commands are stand-ins that run both nodes on this machine."""
-    stand_ins = {
-        "scontrol": "echo 127.0.0.1; echo 127.0.0.1",
-        "srun": 'shift; SLURM_NODEID=1 "$@" & SLURM_NODEID=0 "$@" && wait $!',
-    }
-    for name, body in stand_ins.items():
-        (tmp_path / name).write_text(f"#!/bin/bash\n{body}\n")
-        (tmp_path / name).chmod(0o755)
-    slurm = {
-        "SLURM_JOB_NODELIST": "a,b",
-        "SLURM_JOB_NUM_NODES": "2",
-        "SLURM_GPUS_PER_NODE": "1",
-        "SLURM_JOB_ID": str(free_port()),
-    }
-    command = ["bash", "recipes/slurm/launch.sbatch", "ddp", "eval", *search_flags(model_dir, tmp_path, 3)]
-    command += ["--output_dir", tmp_path / "a run"]
-    environment = os.environ | ENVIRONMENT | slurm | {"PATH": f"{tmp_path}:{ENVIRONMENT['PATH']}"}
-    subprocess.run(list(map(str, command)), env=environment, check=True, timeout=300)
-    assert (
-        SearchRun(tmp_path / "a run").stats["problems"] == 3
-        and len(list((tmp_path / "a run").glob("record/*/rollouts-*"))) == 2
+def sbatch(folder, srun, nodes, gpus, *words):
+    """Slurm's two commands are stand-ins that stay on this machine."""
+    for name, body in {"scontrol": "echo 127.0.0.1; echo 127.0.0.1", "srun": srun}.items():
+        (folder / name).write_text(f"#!/bin/bash\n{body}\n")
+        (folder / name).chmod(0o755)
+    slurm = {"JOB_NODELIST": "a,b", "JOB_NUM_NODES": nodes, "GPUS_PER_NODE": gpus, "JOB_ID": free_port()}
+    environment = os.environ | ENVIRONMENT | {f"SLURM_{name}": str(value) for name, value in slurm.items()}
+    return subprocess.run(
+        ["bash", "recipes/slurm/launch.sbatch", "ddp", *map(str, words)],
+        env=environment | {"PATH": f"{folder}:{ENVIRONMENT['PATH']}"},
+        text=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        timeout=300,
     )
+
+
+def test_the_slurm_script_joins_two_nodes(model_dir, tmp_path):
+    srun, folder = 'shift; SLURM_NODEID=1 "$@" & SLURM_NODEID=0 "$@" && wait $!', tmp_path / "a run"
+    succeeded(sbatch(tmp_path, srun, 2, 1, "eval", *search_flags(model_dir, tmp_path, 3), "--output_dir", folder))
+    assert SearchRun(folder).stats["problems"] == 3 and len(list(folder.glob("record/*/rollouts-*"))) == 2
+
+
+@pytest.mark.parametrize(
+    ("words", "outcome"),
+    [
+        ("--config recipes/difficulty/qwen2.5-vl-72b/filter.yaml", "--num_processes 2 "),
+        ("--config=recipes/difficulty/qwen2.5-vl-72b/filter.yaml --vllm_tensor_parallel_size 4", "--num_processes 4 "),
+        ("--config recipes/difficulty/qwen2.5-vl-7b/filter.yaml", "--num_processes 16 "),
+        ("--use_vllm", "--num_processes 16 "),
+        ("--vllm_tensor_parallel_size=16", "does not divide a node's 8 GPUs"),
+    ],
+)
+def test_the_slurm_script_starts_as_many_processes_as_the_gpus_allow(words, outcome, tmp_path):
+    result = sbatch(tmp_path, 'echo "$@"', 2, 8, "filter", *words.split())
+    assert outcome in result.stdout and (result.returncode == 0) == ("--num_processes" in result.stdout)
 
 
 SETUPS = [("ddp", False), ("zero2", False), ("zero2", True), ("zero3", False), ("zero3", True)]

@@ -15,8 +15,10 @@ max_steps: 1034
 learning_rate: 1.0e-5
 lr_scheduler_type: constant_with_warmup
 warmup_steps: 100
-per_device_train_batch_size: 8
-gradient_accumulation_steps: 1
+per_device_train_batch_size: 4
+gradient_accumulation_steps: 2
 eval_strategy: steps
 eval_steps: 500
 use_vllm: true
+vllm_gpu_memory_utilization: 0.15  # Weights, gradients and the optimizer take 48 GiB.
+vllm_max_model_length: 4096

@@ -3,7 +3,7 @@ model_name_or_path: meta-llama/Llama-3.2-3B
 dataset_name: allenai/ai2_arc
 dataset_config: ARC-Challenge
 rationalize: true
-output_dir: runs/adastar-llama-3.2-3b
+output_dir: runs/adastar-llama-3.2-3b-qlora
 initial_steps: 40
 step_growth: 1.2
 num_tries: 2

@@ -3,7 +3,7 @@ model_name_or_path: Qwen/Qwen2.5-3B
 dataset_name: openai/gsm8k
 dataset_config: main
 rationalize: false
-output_dir: runs/adastar-qwen2.5-3b
+output_dir: runs/adastar-qwen2.5-3b-lora
 initial_steps: 40
 step_growth: 1.2
 num_tries: 2

@@ -12,3 +12,5 @@ gradient_accumulation_steps: 16
 num_train_epochs: 1
 use_vllm: true
 vllm_mode: colocate
+vllm_gpu_memory_utilization: 0.4
+vllm_max_model_length: 20480  # The model's own 128,000 would not fit beside the weights.

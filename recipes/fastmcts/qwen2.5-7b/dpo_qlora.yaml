@@ -1,8 +1,10 @@
 # dpo.yaml with QLoRA (needs bitsandbytes), sized for one 24 GB GPU. Adapters want about ten times the learning rate.
-model_name_or_path: runs/fastmcts-qwen2.5-7b/sft
+# First merge the SFT adapter into its model:
+# python recipes/merge_adapter.py runs/fastmcts-qwen2.5-7b/sft-qlora runs/fastmcts-qwen2.5-7b/sft-qlora-merged
+model_name_or_path: runs/fastmcts-qwen2.5-7b/sft-qlora-merged
 dataset_name: runs/fastmcts-qwen2.5-7b/data
 dataset_config: dpo
-output_dir: runs/fastmcts-qwen2.5-7b/dpo
+output_dir: runs/fastmcts-qwen2.5-7b/dpo-qlora
 beta: 0.4
 group_by_problem: true
 num_train_epochs: 3

@@ -2,7 +2,7 @@
 model_name_or_path: Qwen/Qwen2.5-7B-Instruct
 dataset_name: runs/fastmcts-qwen2.5-7b/data
 dataset_config: sft
-output_dir: runs/fastmcts-qwen2.5-7b/sft
+output_dir: runs/fastmcts-qwen2.5-7b/sft-lora
 eos_token: <|im_end|>
 num_train_epochs: 3
 learning_rate: 1.0e-4
