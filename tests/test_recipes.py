@@ -39,7 +39,9 @@ def read(name):
 
 def readme_row(name):
     """The number of GPUs, their size, and the memory that each is said to need."""
-    row = re.search(rf"\| `{re.escape(name)}` \| (\d+) x (\d+) GB[^|]*\| (\d+) \|", Path("recipes/README.md").read_text())
+    row = re.search(
+        rf"\| `{re.escape(name)}` \| (\d+) x (\d+) GB[^|]*\| (\d+) \|", Path("recipes/README.md").read_text()
+    )
     return map(int, row.groups())
 
 

@@ -9,7 +9,7 @@ from trl.models.selective_activation_checkpointing import enable_selective_activ
 
 from tests.packing.steps import batch_of, model_with_head, step
 from tests.trainers.test_branch_dpo import assert_same_step, ordinary, trainer_for
-from trl_search.packing import attention
+from trl_search.packing import attention, cpu_attention
 from trl_search.packing.model import CPU_HEAD_TILE
 
 # A branch, a branch of that, a repeat, a part of another sequence, a branch of one token, and a stranger.
@@ -83,11 +83,20 @@ def flash_attention(monkeypatch):
 
 
 @pytest.mark.parametrize("architecture", ["llama", "gpt2", "gemma3_text", "gemma2"])
-@pytest.mark.parametrize("count", [None, 1000])
-def test_the_loss_and_the_label_mask_are_the_padded_batchs_too(architecture, count, monkeypatch):
+@pytest.mark.parametrize("way", ["short", "long", "masked"])
+def test_every_output_and_gradient_is_the_padded_batchs(architecture, way, monkeypatch):
     monkeypatch.setattr(attention, "BLOCK", 16)
+    if way == "long":
+        monkeypatch.setattr(cpu_attention, "SHORT", 16)
+    if way == "masked":
+        monkeypatch.setattr(attention, "_is_plain", lambda *_: False)
     model = model_with_head(architecture)
-    assert_same(*(step(model, BATCH, packs, num_items_in_batch=count) for packs in (True, False)))
+    assert_same(step(model, BATCH, packs=True), step(model, BATCH, packs=False))
+
+
+def test_the_loss_is_divided_by_the_trainers_count():
+    model = model_with_head()
+    assert_same(*(step(model, BATCH, packs, num_items_in_batch=torch.tensor(1000)) for packs in (True, False)))
 
 
 @pytest.mark.parametrize("architecture", ["llama", "gemma3_text"])
@@ -130,6 +139,7 @@ def test_cudnn_is_off_in_every_sdpa_call_and_in_those_of_the_backward_pass(check
         allowed.append(torch.backends.cuda.cudnn_sdp_enabled())
         return scaled_dot_product_attention(*args, **kwargs)
 
+    monkeypatch.setattr(attention, "_is_plain", lambda *_: False)
     monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", watch)
     if checkpointing:
         model.gradient_checkpointing_enable()

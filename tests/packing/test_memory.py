@@ -59,7 +59,7 @@ padded_bytes = cache(partial(bytes_of, packs=False))
 def kernel(request, monkeypatch):
     monkeypatch.setattr(attention, "can_use_flash_attention", lambda _: request.param == "gpu")
     if request.param == "masked":
-        monkeypatch.setattr(attention._PathMasks, "is_causal", False)
+        monkeypatch.setattr(attention, "_is_plain", lambda *_: False)
 
 
 @pytest.mark.parametrize("checkpointing", [False, True])

@@ -52,11 +52,6 @@ class _PathMasks:
     reach: int | None
     """How far back a token can see, itself included, if the layer is a local one."""
 
-    @property
-    def is_causal(self) -> bool:
-        """Whether each node sees all of its path before it, and nothing else."""
-        return self.rule["mask_function"] is causal_mask_function or (self.reach or 0) >= self.pack.longest_path
-
 
 def _make_masks(config: Any, local_size: int | None = None, use_vmap: bool = False, **given: Any) -> _PathMasks:
     rule = {name: given[name] for name in ("mask_function", "dtype", "device")} | {"use_vmap": use_vmap}
@@ -69,19 +64,26 @@ def _attend(module: Any, query: Any, key: Any, value: Any, masks: _PathMasks, **
     if masks.back_end == "sdpa" and torch.is_autocast_enabled(query.device.type):  # It misses the kernels called here.
         query, key, value = (states.to(torch.get_autocast_dtype(query.device.type)) for states in (query, key, value))
     paths = masks.pack.paths.to(query.device)
-    key, value = (states[0].transpose(0, 1).index_select(0, paths)[None].transpose(1, 2) for states in (key, value))
+    key, value = (states.index_select(2, paths) for states in (key, value))
 
     if masks.back_end not in ("sdpa", "eager"):
         return _with_flash_attention(module, query, key, value, masks, kwargs), None
-    if masks.back_end == "sdpa" and kwargs.get("position_bias") is None and key.shape == value.shape:
-        slides = masks.reach is not None and kwargs.get("sliding_window") == masks.reach
-        has_kernel = can_use_flash_attention(SDPAParams(query, key, value, None, 0.0, False, True))
-        if has_kernel and (masks.is_causal or slides):
+    if masks.back_end == "sdpa" and _is_plain(masks, kwargs) and key.shape == value.shape:
+        if can_use_flash_attention(SDPAParams(query, key, value, None, 0.0, False, True)):
             return _with_torchs_flash_kernel(query, key, value, masks, kwargs.get("scaling")), None
-        if query.is_cpu and masks.is_causal:
-            output = CPUPathAttention.apply(query, key, value, masks.pack.spans, kwargs.get("scaling"))
+        if query.is_cpu:
+            output = CPUPathAttention.apply(query, key, value, masks.pack.spans, masks.reach, kwargs.get("scaling"))
             return output.transpose(1, 2), None
     return _in_masked_blocks(module, query, key, value, masks, kwargs), None
+
+
+def _is_plain(masks: _PathMasks, kwargs: dict[str, Any]) -> bool:
+    """Whether a node sees just its path so far, or a sliding window of it, and with no bias."""
+    if kwargs.get("position_bias") is not None:
+        return False
+    if masks.reach is None:
+        return masks.rule["mask_function"] is causal_mask_function
+    return masks.reach == kwargs.get("sliding_window") or masks.reach >= masks.pack.longest_path
 
 
 def _with_flash_attention(module: Any, query: Any, key: Any, value: Any, masks: _PathMasks, kwargs: Any) -> Any:
