@@ -10,8 +10,9 @@ from benchmarks.serving import vllm_server
 from benchmarks.speed.recorded import recorded_search, search_arguments
 from trl_search import EngineConfig
 from trl_search.engines.model import ModelSource
+from trl_search.engines.sampling_params import sampling_params
 from trl_search.engines.server import ServerEngine
-from trl_search.engines.vllm import VLLMEngine, sampling_params
+from trl_search.engines.vllm import VLLMEngine
 
 CONTEXT = 1024
 

@@ -1,10 +1,13 @@
-"""The HTTP engines against stand-ins that misbehave. `test_vllm.py` runs them against the real thing."""
+"""The server engine against stand-ins that misbehave. `test_vllm.py` and `test_llama_cpp.py` run real servers."""
 
-import asyncio
 import json
 import random
+import re
+import subprocess
+import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import Mock
 
 import pytest
@@ -12,8 +15,9 @@ import pytest
 from tests import tiny
 from tests.fakes import problems, solver
 from tests.stand_in import serve
-from trl_search import DifficultyConfig, EngineConfig, JudgeReward, SearchConfig, SearchDatasetBuilder
+from trl_search import EngineConfig, SearchConfig, SearchDatasetBuilder
 from trl_search.engines import http
+from trl_search.engines.client import allowed_connections
 from trl_search.engines.vllm import VLLMEngine
 from trl_search.errors import InputError, RunError
 
@@ -26,26 +30,32 @@ def short_waits(monkeypatch):
     monkeypatch.setattr(http, "LONGEST_WAIT", 0.02)
 
 
-def completions(request, with_ids=True):
+def completions(request, with_ids=True, software=None, tokenizer=TOKENIZER):
+    body = json.loads(request.body or "{}")
     if request.path == "/v1/models":
-        return 200, {"data": [{"id": "tiny", "max_model_len": 400}]}
-    body = json.loads(request.body)
-    prompt, _, prefix = TOKENIZER.decode(body["prompt"]).rpartition("assistant\n")
-    text = solver()(prompt, prefix, random.Random(body["seed"]))
-    ids = TOKENIZER.encode(text)
-    assert len(body["prompt"]) + body["max_tokens"] == 400
+        return 200, {"data": [{"id": name, "max_model_len": 400, "owned_by": software} for name in ("tiny", "other")]}
+    if request.path == "/tokenize":
+        return 200, {"tokens": tokenizer.encode(body["prompt"])}
+    if request.path != "/v1/completions":
+        return 404, {}
+    prompt, _, prefix = tokenizer.decode(body["prompt"]).rpartition("assistant\n")
+    text = solver()(prompt, prefix, random.Random(body["seed"])) if prompt else prefix * body.get("echo", 0) + "."
+    ids = tokenizer.encode(text)
+    assert not prompt or len(body["prompt"]) + body["max_tokens"] == 400
     choice = {"text": text, "finish_reason": "stop", "token_ids": ids if with_ids else None}
     return 200, {"choices": [choice], "usage": {"completion_tokens": len(ids)}}
 
 
-def chat(text, **message):
-    choice = {"message": {"content": text, **message}, "finish_reason": "stop"}
-    return 200, {"choices": [choice], "usage": {"prompt_tokens": 9, "completion_tokens": 5}}
+def problem_of(request):
+    """The number in the problem that a request is for, if it is for one."""
+    ids = json.loads(request.body)["prompt"] if request.path == "/v1/completions" else []
+    return int(found[1]) if (found := re.search(r"What is (\d+)", TOKENIZER.decode(ids))) else None
 
 
-def build(model_dir, folder, url, **engine):
+def build(model_dir, folder, url, count=4, generation_kwargs=None, **engine):
     config = EngineConfig(**{"vllm_server_base_url": url, "served_model_name": "tiny"} | engine)
-    return SearchDatasetBuilder(model_dir, config).build(problems(4), SearchConfig(folder, max_rollouts=5))
+    options = SearchConfig(folder, max_rollouts=5, generation_kwargs=generation_kwargs)
+    return SearchDatasetBuilder(model_dir, config).build(problems(count), options)
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +73,7 @@ def test_a_failed_request_is_repeated(fault, model_dir, tmp_path, expected):
     failed = set()
 
     def once_each(request):
-        if request.body and request.body not in failed:
+        if problem_of(request) is not None and request.body not in failed:
             failed.add(request.body)
             return time.sleep(1) if fault == "stall" else fault
         return completions(request)
@@ -109,11 +119,7 @@ def test_only_our_own_key_is_sent_and_it_is_written_nowhere(model_dir, tmp_path,
     def guarded(request):
         if (sent := request.headers["Authorization"]) != f"Bearer {KEY}":
             return 401, {"error": f"got {sent}"}
-        return (
-            (400, {"error": f"bad request from {sent}"})
-            if b"What is 1" in TOKENIZER.decode(json.loads(request.body or "{}").get("prompt", [])).encode()
-            else completions(request)
-        )
+        return (400, {"error": f"bad request from {sent}"}) if problem_of(request) == 1 else completions(request)
 
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     with serve(guarded) as url:
@@ -130,50 +136,141 @@ def test_a_server_with_another_model_is_refused(model_dir, tmp_path):
         build(model_dir, tmp_path, url, served_model_name=None)
 
 
-def test_a_chat_only_api_serves_rejection_and_refuses_trees(tmp_path):
+def test_another_served_model_cannot_go_on_with_a_run(model_dir, tmp_path):
+    with serve(completions) as url:
+        build(model_dir, tmp_path, url)
+        with pytest.raises(InputError, match="`served model` \\('tiny' then, 'other' now"):
+            build(model_dir, tmp_path, url, served_model_name="other")
+
+
+@pytest.mark.parametrize("endpoint", ["tokenize", "echo"])
+def test_a_server_with_another_vocabulary_is_refused(endpoint, model_dir, tmp_path, expected):
+    other = TOKENIZER.train_new_from_iterator(["Therefore apples weigh kilograms in all."], 300)
+
+    def server(tokenizer):
+        hidden = "/tokenize" if endpoint == "echo" else None
+        return serve(
+            lambda request: (404, {}) if request.path == hidden else completions(request, tokenizer=tokenizer)
+        )
+
+    with server(other) as url, pytest.raises(InputError, match="another vocabulary"):
+        build(model_dir, tmp_path, url)
+    with server(TOKENIZER) as url:
+        assert build(model_dir, tmp_path, url).rollouts.to_list() == expected
+
+
+def test_a_relative_with_other_special_tokens_is_refused(model_dir, tmp_path):
+    def relative(request):
+        status, reply = completions(request)
+        swapped = {2: 3, 3: 2}
+        return status, reply | {"tokens": [swapped.get(token, token) for token in reply.get("tokens", ())]}
+
+    with serve(relative) as url, pytest.raises(InputError, match="another vocabulary"):
+        build(model_dir, tmp_path, url)
+
+
+def test_sglang_gets_a_top_k_that_it_takes_and_only_options_that_it_has(model_dir, tmp_path, expected):
     bodies = []
 
-    def api(request):
-        bodies.append(body := json.loads(request.body))
-        return chat(solver()(body["messages"][0]["content"], "", random.Random(body["seed"])), reasoning="Hm.")
+    def sglang(request):
+        if request.path == "/v1/completions":
+            bodies.append(body := json.loads(request.body))
+            if body["top_k"] < 1 and body["top_k"] != -1:
+                return 400, {"message": "top_k"}
+        return completions(request, software="sglang")
 
-    with serve(api) as url:
-        builder = SearchDatasetBuilder("hosted-model", EngineConfig(chat_api_base_url=url))
-        for search, config in ((builder.build, SearchConfig), (builder.filter, DifficultyConfig)):
-            with pytest.raises(InputError, match="cannot continue"):
-                search(problems(2), config(tmp_path))
-        run = builder.build(problems(2), SearchConfig(tmp_path, strategy="rejection", max_solutions=3))
-    assert len(run.sft) == 6 and run.sft[0]["completion"][0]["content"].startswith("<think>\nHm.\n</think>\n\nWe ")
-    assert set(bodies[0]) == {"model", "messages", "max_completion_tokens", "seed", "temperature", "top_p"}
-
-
-@pytest.mark.parametrize(
-    ("replies", "reward"),
-    [
-        (["Verdict: yes", "Yes."], 1.0),
-        (["Verdict: no", "**Verdict:** Yes", 'Not "Verdict: yes". Verdict: no'], 0.0),
-        (["Verdict: yes", "I wonder.", "Verdict: no"], None),
-    ],
-)
-def test_the_judge_takes_a_majority_and_asks_no_more_than_it_must(replies, reward):
-    replies, prompts = list(replies), []
-
-    def api(request):
-        prompts.append(json.loads(request.body)["messages"][0]["content"])
-        return chat(replies.pop(0))
-
-    with serve(api) as url:
-        judge = JudgeReward("judge", EngineConfig(chat_api_base_url=url))
-        assert asyncio.run(judge(["Capital?"], ["<think>Lyon</think>Paris {reference}"], answer=["PARIS"])) == [reward]
-        judge.close()
-    assert not replies and "Paris {reference}" in prompts[0] and "Lyon" not in prompts[0]
+    with serve(sglang) as url:
+        with pytest.raises(InputError, match="cannot honour .* `bad_words`, `n`"):
+            build(model_dir, tmp_path, url, generation_kwargs={"min_p": 0.1, "bad_words": ["Hm"], "n": 2})
+        options = {"min_p": 0.1, "presence_penalty": None, "min_tokens": 999}
+        assert build(model_dir, tmp_path, url, generation_kwargs=options).rollouts.to_list() == expected
+    assert {(body["min_p"], body["presence_penalty"], body["max_tokens"] - body["min_tokens"]) for body in bodies} == {
+        (0.1, 0.0, 0)
+    }
 
 
-def test_the_judge_runs_on_the_default_engine_within_a_build(model_dir, tmp_path):
-    rows = [{"question": "Why?", "answer": "It depends on what we assume about the road, and on the weather too."}]
-    judge = JudgeReward(model_dir, prompt="{solution}", max_completion_length=30)
-    run = SearchDatasetBuilder(model_dir, reward_func=judge).build(rows, SearchConfig(tmp_path, max_rollouts=5))
-    assert run.stats["ungraded"] >= 3 and run.stats["correct"] == run.stats["skipped"] == 0
+def test_a_server_that_begins_to_refuse_everything_stops_the_run(model_dir, tmp_path, expected):
+    answers = iter(range(9))
+
+    def souring(request):
+        return completions(request) if next(answers, None) is not None else (400, {"error": "No adapter."})
+
+    with serve(souring) as url, pytest.raises(RunError, match="No adapter.*even a trivial request"):
+        build(model_dir, tmp_path, url)
+    with serve(completions) as url:
+        assert build(model_dir, tmp_path, url).rollouts.to_list() == expected
+
+
+def test_a_server_that_refuses_every_problem_and_nothing_else_stops_the_run(model_dir, tmp_path, monkeypatch):
+    monkeypatch.setattr(http, "MANY_REFUSALS", 3)
+    with (
+        serve(lambda request: completions(request) if problem_of(request) is None else (413, {})) as url,
+        pytest.raises(RunError, match="problems in a row"),
+    ):
+        build(model_dir, tmp_path, url, count=20, max_batch_size=2)
+
+
+def test_a_request_that_always_breaks_a_working_server_costs_only_its_problem(model_dir, tmp_path):
+    with serve(lambda request: (500, {}) if problem_of(request) == 2 else completions(request)) as url:
+        run = build(model_dir, tmp_path, url, max_retries=1)
+    assert run.stats["rollouts"] == 15 and [entry["reason"] for entry in run.skipped()] == [
+        "the server answered 500: {}"
+    ]
+
+
+def test_time_in_the_servers_queue_does_not_count_as_a_time_out(model_dir, tmp_path, expected):
+    one_at_a_time = ThreadPoolExecutor(1)
+
+    def queueing(request):
+        one_at_a_time.submit(time.sleep, 0.1 * (problem_of(request) is not None)).result()
+        return completions(request)
+
+    with serve(queueing) as url:
+        assert build(model_dir, tmp_path, url, request_timeout=0.8, max_retries=0).rollouts.to_list() == expected
+
+
+def test_what_a_server_writes_past_a_stop_token_is_dropped(model_dir, tmp_path):
+    def rambling(request):
+        status, reply = completions(request)
+        for choice in reply.get("choices", ()):
+            choice |= {
+                "token_ids": choice["token_ids"] + TOKENIZER.encode("<|im_end|>Next"),
+                "finish_reason": "length",
+            }
+        return status, reply
+
+    with serve(rambling) as url:
+        run = build(model_dir, tmp_path, url)
+    assert not run.stats["truncated"] and all(text.endswith("}.") for text in run.rollouts["text"])
+
+
+@pytest.mark.parametrize(("hard_limit", "at_once"), [(256, 85), (4096, 1024)])
+def test_a_low_limit_on_open_files_is_raised_or_kept(hard_limit, at_once):
+    """The server holds every request until as many are open as the limit allows."""
+    together = threading.Barrier(at_once)
+
+    def holding(request):
+        if request.path == "/v1/completions":
+            together.wait(timeout=60)
+        return completions(request)
+
+    program = f"""
+import resource, sys, types
+from trl_search.engines.base import Request, Sampling
+from trl_search.engines.config import EngineConfig
+from trl_search.engines.server import ServerEngine
+resource.setrlimit(resource.RLIMIT_NOFILE, (256, {hard_limit}))
+config = EngineConfig(vllm_server_base_url=sys.argv[1], max_retries=0)
+tokenizer = type("", (list,), dict(encode=lambda *_, **__: [], decode=lambda *_: ""))()
+template = types.SimpleNamespace(between_turns=str)
+engine = ServerEngine(types.SimpleNamespace(engine=config, served_name="tiny", tokenizer=tokenizer, template=template))
+engine.start()
+futures = [engine.submit(Request([9], 5, 0, Sampling())) for _ in range({at_once} * (1024 // {at_once}))]
+assert all(future.result().ids for future in futures)
+"""
+    allowed_connections(1024)  # For the stand-in's own.
+    with serve(holding) as url:
+        subprocess.run([sys.executable, "-c", program, url], check=True)
 
 
 @pytest.mark.parametrize("reason", ["abort", "error"])

@@ -13,6 +13,7 @@ from trl_search.collector import sparing_old_objects
 from trl_search.engines.base import Engine
 from trl_search.engines.config import EngineConfig, as_engine_config
 from trl_search.engines.factory import make_engine
+from trl_search.engines.memory import share_gpu
 from trl_search.engines.model import ModelSource
 from trl_search.errors import InputError
 from trl_search.exports.export import export
@@ -25,6 +26,7 @@ from trl_search.record.record import Record
 from trl_search.record.regrade import regrade_failures
 from trl_search.record.resuming import require_same_experiment, store_problems
 from trl_search.rewards.identity import import_function
+from trl_search.rewards.judge import JudgeReward
 from trl_search.rewards.rewards import RewardFuncs, Rewards
 from trl_search.sampling.budget import Budget
 from trl_search.sampling.loop import run_searches
@@ -96,6 +98,8 @@ class SearchDatasetBuilder:
         reader = ProblemReader(problems, config, rewards.reference_check) if ranks.is_main else None
         if config.push_to_hub and ranks.is_main:
             open_repository(config.hub_dataset_id or record.run_folder.resolve().name, config.hub_public)
+        judges = [each.function.source for each in rewards.each if isinstance(each.function, JudgeReward)]
+        share_gpu(judges if self._engine else [self.source, *judges])
         policy = Policy(self.source, self._engine or make_engine(self.source), config, self.step_splitter)
         job = _Job(record, config, strategy, policy, rewards)
 

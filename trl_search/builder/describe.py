@@ -4,6 +4,7 @@ import hashlib
 from dataclasses import fields
 
 from trl_search.builder.config import RunConfig
+from trl_search.engines.vllm import sampling_fingerprint
 from trl_search.problems.reader import ProblemReader
 from trl_search.record.settings import Settings, describe_rewards, describe_strategy, storable
 from trl_search.rewards.identity import identify
@@ -27,6 +28,7 @@ def describe_run(
             "weights": source.fingerprint(),
             "served model": source.served_name,
             "processor_kwargs": source.engine.processor_kwargs,
+            "vllm_kwargs": sampling_fingerprint(source.engine.vllm_kwargs),
             "few-shot examples": hashlib.sha256(examples.encode(errors="replace")).hexdigest()[:16],
         },
         template=source.template.stored() if source.template else None,

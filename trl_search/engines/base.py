@@ -47,6 +47,8 @@ class Request:
     sampling: Sampling
     messages: Messages | None = None
     images: Images | None = None
+    problem_id: str | None = None
+    """Requests for one problem share prefixes, so they go to the same replica."""
 
     @property
     def short_ids(self) -> list[int]:
@@ -67,6 +69,18 @@ class Completion:
     @classmethod
     def of(cls, request: Request, ids: Sequence[int], truncated: bool) -> Self:
         return cls(ids, truncated, len(request.ids), len(ids))
+
+
+_FINISHED = {"stop", "eos", "eos_token", "stop_sequence", "end_turn", "tool_calls", "function_call"}
+_CUT_OFF = {"length", "model_length", "max_tokens", "content_filter"}
+
+
+def is_truncated(finish_reason: str) -> bool:
+    """Raises `LookupError` for a reason such as `abort` or `error`: that request failed, and is no rollout."""
+    reason = finish_reason.lower().partition(":")[0]
+    if reason not in _FINISHED | _CUT_OFF:
+        raise LookupError(f"the finish reason {finish_reason!r}")
+    return reason in _CUT_OFF
 
 
 class Engine(ABC):

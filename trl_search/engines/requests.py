@@ -46,7 +46,13 @@ class RequestBuilder:
             sampling, stop_ids=source.stop_ids, stop_strings=tuple(stop_strings), banned_ids=source.banned_ids
         )
         if refused := engine.unsupported(self.sampling):
-            raise InputError(f"This engine cannot honour the sampling option `{refused[0]}`.")
+            names = ", ".join(f"`{name}`" for name in refused)
+            raise InputError(f"This engine cannot honour the sampling option {names}. See docs/engines.md.")
+        if template_kwargs and self.template is None:
+            raise InputError(
+                "`chat_template_kwargs` has no effect on a chat-only API, which applies its own template. If the API "
+                "takes a field of that name, put it in `generation_kwargs`."
+            )
 
     def prompt(self, messages: Messages, files: Sequence[bytes] = (), tools: Tools = None) -> Prompt:
         """Raises `BadProblem` for an image that cannot be used, or text that would not stay text."""
@@ -75,7 +81,9 @@ class RequestBuilder:
     def without_control_tokens(self, text: str) -> str:
         return self._control_tokens.sub(" ", text) if self.template else text
 
-    def request(self, prompt: Prompt, prefix: list[int], length_limit: int, seed: int) -> Request:
+    def request(
+        self, prompt: Prompt, prefix: list[int], length_limit: int, seed: int, problem_id: str | None = None
+    ) -> Request:
         """To continue `prefix` until the two have `length_limit` tokens. Raises `BadProblem` if there is no room."""
         ids, max_tokens = prompt.ids + prefix, length_limit - len(prefix)
         context = min(filter(None, (self.source.context_length, self.engine.context_length)), default=None)
@@ -83,7 +91,7 @@ class RequestBuilder:
             max_tokens = min(max_tokens, context - len(ids))
         if max_tokens < 1:
             raise BadProblem(f"its prompt of {len(ids)} tokens fills the model's context of {context}")
-        return Request(ids, max_tokens, seed, self.sampling, prompt.messages, prompt.images)
+        return Request(ids, max_tokens, seed, self.sampling, prompt.messages, prompt.images, problem_id)
 
     def split_ending(self, completion: Completion) -> tuple[list[int], str | None]:
         """The sampled ids without the stop token, and that token."""

@@ -1,9 +1,11 @@
 """A language model as the judge of free-form answers."""
 
 import asyncio
+import json
 import re
 import zlib
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 from trl_search.answers.reference import reference_text
@@ -13,6 +15,7 @@ from trl_search.engines.config import EngineConfig, as_engine_config
 from trl_search.engines.factory import make_engine
 from trl_search.engines.model import ModelSource
 from trl_search.engines.requests import RequestBuilder
+from trl_search.engines.vllm import sampling_fingerprint
 from trl_search.errors import InputError
 from trl_search.messages import last_text
 from trl_search.rewards.answer import references
@@ -52,6 +55,8 @@ class JudgeReward:
             Verdicts sampled for each solution.
         prompt (`str`, *optional*):
             What the judge is asked, with the fields `{question}`, `{reference}` and `{solution}`.
+        generation_kwargs (`dict`, *optional*):
+            More sampling options, as in a run. On a hosted API, `None` leaves a field out.
     """
 
     needs_reference = True
@@ -65,28 +70,38 @@ class JudgeReward:
         prompt: str = JUDGE_PROMPT,
         temperature: float = 0.7,
         max_completion_length: int = 1024,
+        generation_kwargs: dict[str, Any] | None = None,
         processing_class: Any = None,
     ):
         if votes < 1:
             raise InputError(f"A judge needs at least one vote, not {votes}.")
         self.votes, self.prompt = votes, prompt
         self.temperature, self.max_completion_length = temperature, max_completion_length
-        source = ModelSource(model, as_engine_config(engine), processing_class)
-        self._engine = make_engine(source)
-        self._requests = RequestBuilder(source, self._engine, Sampling(temperature))
+        self.source = source = ModelSource(model, as_engine_config(engine), processing_class)
+        self._sampling = Sampling(temperature, extra=generation_kwargs or {})
         self._started = False
-        self.__name__ = f"judge_{source.public_name}_{votes}_votes_{zlib.crc32(prompt.encode()):08x}"
+        # A mistake shows now, and not after the first rollout. Only the default engine waits: to choose its device it
+        # would start CUDA, before the vLLM of the model that is judged has forked.
+        _ = self._requests if source.served_name or source.engine.use_vllm else source.template
+        options = {**self._sampling.extra, **sampling_fingerprint(source.engine.vllm_kwargs)}
+        settings = prompt + (json.dumps(options, sort_keys=True) if options else "")
+        self.__name__ = f"judge_{source.public_name}_{votes}_votes_{zlib.crc32(settings.encode()):08x}"
 
     async def __call__(self, prompts: Sequence[Any], completions: Sequence[Any], **columns: Any) -> list[float | None]:
         if not self._started:
-            self._engine.start()
+            self._requests.engine.start()
             self._started = True
         rows = zip(prompts, completions, references(columns), strict=True)
         return await asyncio.gather(*(self._judge(*row) for row in rows))
 
     def close(self) -> None:
-        self._engine.close()
+        if self._started:
+            self._requests.engine.close()
         self._started = False
+
+    @cached_property
+    def _requests(self) -> RequestBuilder:
+        return RequestBuilder(self.source, make_engine(self.source), self._sampling)
 
     async def _judge(self, prompt: Any, completion: Any, reference: Any) -> float | None:
         if not (solution := visible_text(last_text(completion))):
@@ -104,10 +119,10 @@ class JudgeReward:
 
     async def _sample(self, request: Request) -> Completion:
         """Votes take turns at advancing an engine in this process, which serves them all in one batch."""
-        future = self._engine.submit(request)
+        future = self._requests.engine.submit(request)
         while not future.done():
             await asyncio.sleep(0)
-            if not self._engine.work():
+            if not self._requests.engine.work():
                 break
         return await asyncio.wrap_future(future)
 

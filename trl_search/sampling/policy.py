@@ -68,7 +68,7 @@ class Policy:
             prefix += [token for step in cut_short.steps for token in step.ids]
             seed = rollout_seed(seed, len(prefix))
         limit = self.length_limit(steering)
-        request = self.requests.request(prompt, prefix, limit, seed)
+        request = self.requests.request(prompt, prefix, limit, seed, problem.id)
         return Attempt(number, start, request, limit, prompt.opening, cut_short)
 
     def rollout(self, attempt: Attempt, completion: Completion) -> Rollout:

@@ -13,7 +13,7 @@ from trl_search.engines.config import EngineConfig, EngineOptions
 from trl_search.engines.model import ModelSource
 from trl_search.engines.server import ServerEngine
 from trl_search.engines.transformers import TransformersEngine
-from trl_search.engines.vllm import VLLMEngine, require_vllm
+from trl_search.engines.vllm import FIT, VLLMEngine, require_vllm, start_llm
 from trl_search.errors import InputError
 from trl_search.options import option
 
@@ -27,6 +27,7 @@ class LiveEngineOptions(EngineOptions):
     vllm_gpu_memory_utilization: float = option(0.3, "Colocated: share of GPU memory that vLLM takes.")
     vllm_model_impl: str = option("vllm", "Whose implementation of the model vLLM runs: `vllm` or `transformers`.")
     vllm_enable_sleep_mode: bool = option(False, "Colocated: free vLLM's memory during training steps.")
+    vllm_server_base_url: str | None = option(None, "Server: its address. Implies server mode.")
     vllm_server_host: str = option("127.0.0.1", "Server: its host, unless `vllm_server_base_url` is set.")
     vllm_server_port: int = option(8000, "Server: its port, unless `vllm_server_base_url` is set.")
     vllm_server_timeout: float = option(240.0, "Server: seconds to wait for it to come up.")
@@ -40,6 +41,28 @@ class LiveEngineOptions(EngineOptions):
             raise InputError(
                 "`vllm_tensor_parallel_size` does not apply to a trainer: give it to a vLLM server instead."
             )
+        if not self.use_vllm or self.vllm_mode == "server":
+            self._require_no_vllm_kwargs()
+        if "quantization" in (self.vllm_kwargs or ()):
+            raise InputError("`quantization` does not apply to a trainer's vLLM: it is sent unquantized weights.")
+
+
+@contextmanager
+def colocating(args: Any) -> Iterator[None]:
+    """A vLLM that TRL starts in here fits its context to its memory, and gets `args.vllm_kwargs`.
+
+    TRL has no argument for either: it passes on a fixed list of options, and does arithmetic on the context's length.
+    """
+    from trl.generation import vllm_generation
+
+    def start(**options: Any) -> Any:
+        return start_llm(options | {"max_model_len": options["max_model_len"] or FIT}, args.vllm_kwargs)
+
+    llm_class, vllm_generation.LLM = vllm_generation.LLM, start
+    try:
+        yield
+    finally:
+        vllm_generation.LLM = llm_class
 
 
 class LiveEngine:
@@ -59,16 +82,18 @@ class LiveEngine:
             require_vllm()
             from trl.generation import VLLMGeneration
 
-            names = [each.name for each in fields(LiveEngineOptions)]
-            self._vllm = VLLMGeneration(
-                trainer.model,
-                trainer.accelerator,
-                trainer.processing_class,
-                max_num_seqs=args.max_batch_size or 256,
-                trust_remote_code=args.trust_remote_code,
-                lora_sync_output_dir=str(private_folder),
-                **{name.removeprefix("vllm_"): getattr(args, name) for name in names if name.startswith("vllm_")},
-            )
+            names = {each.name for each in fields(LiveEngineOptions) if each.name.startswith("vllm_")}
+            with colocating(args):
+                self._vllm = VLLMGeneration(
+                    trainer.model,
+                    trainer.accelerator,
+                    trainer.processing_class,
+                    # With a small share of the memory, room to sample more rows would come out of the cache.
+                    max_num_seqs=args.max_batch_size or 256,
+                    trust_remote_code=args.trust_remote_code,
+                    lora_sync_output_dir=str(private_folder),
+                    **{name.removeprefix("vllm_"): getattr(args, name) for name in names - {"vllm_kwargs"}},
+                )
         elif trainer.is_fsdp_enabled:
             raise InputError(
                 "Under FSDP no process holds the whole model to sample from. Set `use_vllm`, or use ZeRO-3."
