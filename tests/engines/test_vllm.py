@@ -3,6 +3,8 @@
 import os
 import subprocess
 import sys
+import threading
+from contextlib import ExitStack
 
 import pytest
 import torch
@@ -11,7 +13,7 @@ from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
-from benchmarks.serving import vllm_server
+from benchmarks.serving import vllm_counts, vllm_server
 from tests import tiny
 from tests.cli.test_launch import launch, search_flags, succeeded
 from tests.fakes import problems, sample
@@ -28,6 +30,7 @@ from trl_search.engines.base import Request, Sampling
 from trl_search.engines.factory import make_engine
 from trl_search.engines.model import ModelSource
 from trl_search.engines.transformers import TransformersEngine
+from trl_search.errors import InputError
 
 pytestmark = pytest.mark.vllm
 SHAPE = {"hidden_size": 128, "num_attention_heads": 2, "num_key_value_heads": 2}
@@ -39,6 +42,8 @@ IN_PROCESS = {
     "dtype": "float32",
 }
 SERVER = ["--enforce-eager", "--max-model-len", "256", "--max-num-seqs", "16", "--dtype", "float32"]
+SMALL_CACHE = {"num_gpu_blocks_override": 17, "block_size": 32}
+"""Far too small for the model's context."""
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -58,7 +63,7 @@ def environment():
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     """Its generation config asks for settings that no engine may use."""
-    built = tiny.model(brief=True, initializer_range=0.1, **SHAPE)
+    built = tiny.model(brief=True, initializer_range=0.1, max_position_embeddings=4096, **SHAPE)
     built.generation_config.update(do_sample=True, top_k=1, repetition_penalty=5.0)
     return tiny.save(tmp_path_factory.mktemp("model"), built, tiny.tokenizer())
 
@@ -80,23 +85,34 @@ def greedy(model, folder, rows=None, **engine):
 
 @pytest.mark.parametrize("mode", ["colocate", "server"])
 def test_a_tree_search_samples_with_our_settings_and_seeds(mode, model, tmp_path, request):
-    engine = IN_PROCESS if mode == "colocate" else {"vllm_server_base_url": request.getfixturevalue("server")}
+    """In process, vLLM has to fit its context to its cache."""
+    engine = IN_PROCESS | {"vllm_max_model_length": None, "max_batch_size": None, "vllm_kwargs": SMALL_CACHE}
+    if mode == "server":
+        engine = {"vllm_server_base_url": request.getfixturevalue("server")}
     builder = SearchDatasetBuilder(
         model, EngineConfig(**engine), reward_func=tiny.coin_reward, step_splitter=lambda text: [text[:6], text[6:]]
     )
-    run = builder.build(problems(3), SearchConfig(tmp_path, max_rollouts=9, stop_early=False))
+    rows = [*problems(3), {"question": "9" * 1000, "answer": 1}]
+    favoured = {"logit_bias": {str(tiny.tokenizer().convert_tokens_to_ids("@")): 4}, "min_p": 0.001}
+    run = builder.build(rows, SearchConfig(tmp_path, max_rollouts=9, stop_early=False, generation_kwargs=favoured))
     assert run.stats["rollouts"] == 27 and len(set(run.rollouts["text"])) > 20 and any(run.dpo["prefix"])
-    assert "<|im_end|>" not in "".join(run.rollouts["text"])
+    text = "".join(run.rollouts["text"])
+    assert "<|im_end|>" not in text and text.count("@") > len(text) / 25
+    assert ("context of 512" if mode == "colocate" else "context of 256") in run.skipped()[0]["reason"]
+
+
+def test_an_argument_that_vllm_does_not_have_is_refused(model):
+    engine = make_engine(ModelSource(model, EngineConfig(use_vllm=True, vllm_kwargs={"quantisation": "fp8"})))
+    with pytest.raises(InputError, match="`quantisation`"):
+        engine.start()
 
 
 def test_a_cpu_does_not_emulate_bfloat16(model, monkeypatch):
     import vllm
 
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx2": True})
-    monkeypatch.setattr(vllm, "LLM", lambda name, **options: vllm.EngineArgs(name, **options).create_model_config())
     engine = make_engine(ModelSource(model, EngineConfig(**IN_PROCESS | {"dtype": "auto"})))
-    engine.start()
-    assert engine.llm.dtype == torch.float32
+    assert vllm.EngineArgs(**engine._options()).create_model_config().dtype == torch.float32
 
 
 def test_a_server_gives_the_default_engines_greedy_output(model, server, tmp_path):
@@ -115,18 +131,47 @@ def test_an_adapter_gives_the_default_engines_greedy_output(model, tmp_path):
     )
 
 
-def test_its_chat_endpoint_serves_as_a_chat_only_api_and_as_a_judge(model, server, tmp_path):
+def test_a_server_with_another_vocabulary_is_refused(model, server):
+    other = tiny.tokenizer().train_new_from_iterator(["Therefore apples weigh kilograms in all."], 300)
+    with pytest.raises(InputError, match="another vocabulary"):
+        make_engine(ModelSource(model, EngineConfig(vllm_server_base_url=server), other))
+
+
+def test_two_servers_share_a_run_and_one_finishes_it_when_the_other_is_killed(model, server, tmp_path):
+    """The one that is killed is data-parallel."""
+
+    def texts(folder, urls, reward_func):
+        engine = EngineConfig(vllm_server_base_url=urls, max_batch_size=2)
+        config = EvalConfig(tmp_path / folder, max_completion_length=100, num_samples=2)
+        run = SearchDatasetBuilder(model, engine, reward_func=reward_func).evaluate(problems(24), config)
+        return list(run.rollouts["text"])
+
+    def kill_when_both_ranks_have_worked(**_):
+        with lock:
+            if not killed and min(tokens := vllm_counts(second, "generation_tokens_total")) > 0:
+                killed.append(tokens)
+                running.close()
+        return [1.0]
+
+    killed, lock = [], threading.Lock()
+    with ExitStack() as running:
+        second = running.enter_context(vllm_server(model, *SERVER, "--data-parallel-size", "2"))
+        shared = texts("shared", [server, second], kill_when_both_ranks_have_worked)
+    assert len(killed[0]) == 2 and len(shared) == 48 and shared == texts("alone", server, tiny.coin_reward)
+
+
+@pytest.mark.parametrize("verdict", ["yes", "no"])
+def test_its_chat_endpoint_serves_as_a_chat_only_api_and_as_a_judge(verdict, model, server, tmp_path):
+    """The judge's weights are random, so the server holds its reply to one verdict."""
     engine = EngineConfig(chat_api_base_url=f"{server}/v1")
-    judge = JudgeReward(model, engine, prompt="{reference}", max_completion_length=20)
-    run = SearchDatasetBuilder(model, engine, reward_func=judge).evaluate(
-        problems(4), EvalConfig(tmp_path, max_completion_length=100)
-    )
+    held = {"structured_outputs": {"choice": [f"Verdict: {verdict}"]}}
+    judge = JudgeReward(model, engine, prompt="{reference}", max_completion_length=20, generation_kwargs=held)
+    neutral = {"top_k": -1, "repetition_penalty": 1.0, "min_tokens": 5}
+    options = EvalConfig(tmp_path, max_completion_length=150, temperature=1.0, generation_kwargs=neutral)
+    run = SearchDatasetBuilder(model, engine, reward_func=judge).evaluate(problems(4), options)
     judge.close()
-    assert (
-        run.stats["rollouts"]
-        == 4
-        == run.stats["ungraded"] + run.stats["truncated"] + list(run.rollouts["correct"]).count(False)
-    )
+    finished = [row["correct"] for row in run.rollouts if row["finish_reason"] == "stop"]
+    assert len(finished) >= 2 and set(finished) == {verdict == "yes"}
     assert run.stats["prompt_tokens"] == greedy(model, tmp_path / "b")[1]
 
 
@@ -149,7 +194,8 @@ def test_images_give_the_default_engines_greedy_output(mode, tmp_path):
 def train_and_compare(model, folder, server):
     options = tiny.QUIET | {"max_steps": 2, "initial_steps": 1, "learning_rate": 1e-2}
     options |= {"per_device_train_batch_size": 2, "max_completion_length": 100, "max_batch_size": 16}
-    config = AdaSTaRConfig(folder, use_vllm=True, vllm_max_model_length=256, vllm_server_base_url=server, **options)
+    options |= {"vllm_server_base_url": server} if server else {"vllm_kwargs": SMALL_CACHE}
+    config = AdaSTaRConfig(folder, use_vllm=True, **options)
     adapter = LoraConfig(lora_alpha=64) if server else None
     trainer = AdaSTaRTrainer(
         model, config, train_dataset=problems(8), reward_func=lambda **_: [1.0], peft_config=adapter
@@ -158,6 +204,7 @@ def train_and_compare(model, folder, server):
 
     def on_vllm():
         with trainer._live.current() as engine:
+            assert engine.context_length == (256 if server else 512)
             return sample(engine, requests)
 
     untrained = on_vllm()
