@@ -1,18 +1,21 @@
-"""Distinct right solutions a minute of a whole `trl-search build`, and of datatrove sampling from the same server."""
+"""Solutions a minute and tokens a second of a whole `trl-search build`, and of datatrove on the same server."""
 
 import argparse
 import json
+import math
 import random
-import re
 import subprocess
 import sys
 import tempfile
 import time
 from collections import Counter
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from urllib.request import urlopen
 
+from benchmarks.serving import vllm_counts, vllm_server
 from trl_search.problems.config import ProblemConfig
 from trl_search.problems.reader import ProblemReader
 from trl_search.problems.sources.rows import open_rows
@@ -72,36 +75,53 @@ def build(url: str, folder: str, args, entry: str) -> tuple[int, int]:
     return stats["rows"]["sft"], stats["solved"]
 
 
-def tokens_served(url: str) -> float:
-    with urlopen(f"{url}/metrics") as reply:
-        return float(re.search(r"^vllm:generation_tokens_total\S* (\S+)", reply.read().decode(), re.MULTILINE)[1])
+def served(url: str) -> Counter:
+    names = {"tokens": "generation_tokens_total", "steps": "iteration_tokens_total_count"}
+    return Counter({key: sum(vllm_counts(url, name)) for key, name in names.items()})
+
+
+def watch(url: str, job: Future) -> float:
+    """Seconds from the server's first token for the job to its last."""
+    changes, tokens = [], served(url)["tokens"]
+    while not job.done():
+        wait([job], timeout=0.5)
+        if tokens != (tokens := served(url)["tokens"]):
+            changes.append(time.perf_counter())
+    return changes[-1] - changes[0]
 
 
 def timed(entry: str, rows: list[dict], url: str, args) -> Counter:
     urlopen(f"{url}/reset_prefix_cache", b"").close()
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as thread:
         args.share, output = f"{folder}/problems.json", f"{folder}/output"
         Path(args.share).write_text(json.dumps(rows))
-        served, started = tokens_served(url), time.perf_counter()
-        distinct, solved = datatrove(url, output, args) if entry == "datatrove" else build(url, output, args, entry)
-        seconds = time.perf_counter() - started
-        return Counter(distinct=distinct, solved=solved, seconds=seconds, tokens=tokens_served(url) - served)
+        before, started = served(url), time.perf_counter()
+        job = thread.submit(datatrove if entry == "datatrove" else partial(build, entry=entry), url, output, args)
+        serving = watch(url, job)
+        seconds, (distinct, solved) = time.perf_counter() - started, job.result()
+        return served(url) - before + Counter(distinct=distinct, solved=solved, seconds=seconds, serving=serving)
 
 
 def show(title: str, results: dict[str, Counter]) -> None:
-    rates = {entry: 60 * result["distinct"] / result["seconds"] for entry, result in results.items()}
+    def rate(result: Counter, amount: str, time: str, scale: int = 1) -> str:
+        ours, theirs = (scale * each[amount] / each[time] for each in (result, results["datatrove"]))
+        return f"{ours:,.1f} ({ours / theirs if theirs else math.nan:.2f}x)"
+
     for entry, result in results.items():
         print(
             f"== {title}, {entry}: {result['distinct']} distinct solutions of {result['solved']} problems in "
-            f"{result['tokens']:,.0f} tokens and {result['seconds']:.0f} s: {rates[entry]:.1f} a minute, "
-            f"{rates[entry] / rates['datatrove']:.2f}x",
+            f"{result['tokens']:,.0f} tokens and {result['seconds']:.0f} s",
+            f"solutions a minute: {rate(result, 'distinct', 'seconds', 60)}",
+            f"tokens a second: {rate(result, 'tokens', 'seconds')}",
+            f"the same from the first token to the last: {rate(result, 'tokens', 'serving')}",
+            f"tokens in a step of the server: {rate(result, 'tokens', 'steps')}",
+            sep="\n   ",
             flush=True,
         )
 
 
 def main():
     from benchmarks.hardware import SERVING
-    from benchmarks.serving import vllm_server
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("problems")

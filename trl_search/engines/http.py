@@ -54,7 +54,7 @@ class HTTPEngine(Engine):
         self.source, self.config, self.replicas = source, source.engine, replicas
         wanted = (self.config.max_batch_size or batch_size) * len(replicas)
         self.batch_size = allowed_connections(wanted)
-        if self.batch_size < wanted:
+        if self.batch_size < wanted / 2:
             logger.warning("`ulimit -n` allows only %d requests at once, and not %d.", self.batch_size, wanted)
 
     def start(self) -> None:

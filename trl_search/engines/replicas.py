@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from yarl import URL
 
-FULL = 256
-"""Open requests from which a replica may have a queue. vLLM runs this many at once on all but the largest GPUs."""
+BUSY = 64
+"""Requests from which a replica may have a queue. With long rollouts, a GPU has memory for about this many."""
 REMEMBERED = 100_000
 """Problems whose replica is known."""
 
@@ -32,11 +32,11 @@ class Replica:
 
 
 class Router:
-    """A problem stays on one replica. It moves only if that one is down, or is full while another is half idle."""
+    """A problem stays on one replica, unless that is down, or is busy while another has room and half the work."""
 
     def __init__(self, replicas: Sequence[Replica], slots: int):
         self.down: set[Replica] = set()
-        self._full = min(slots, FULL)
+        self._size, self._busy = slots, min(slots, BUSY)
         self._slots = {replica: asyncio.Semaphore(slots) for replica in replicas}
         self._load = dict.fromkeys(replicas, 0)
         """Requests that are open or wait for a slot."""
@@ -69,7 +69,8 @@ class Router:
             return idlest
         home = self._homes.pop(problem_id, idlest)
         load, least = self._load[home], self._load[idlest]
-        if not self._is_usable(home) or least < self._full <= load and 2 * least < load:
+        uneven = load >= self._busy and least < min(self._size, load / 2)
+        if uneven or not self._is_usable(home):
             home = idlest
         self._homes[problem_id] = home
         if len(self._homes) > REMEMBERED:
