@@ -96,9 +96,12 @@ def test_a_tree_search_samples_with_our_settings_and_seeds(model, server, tmp_pa
         model, server, reward_func=tiny.coin_reward, step_splitter=lambda text: [text[:6], text[6:]]
     )
     rows = [*problems(3), {"question": "9" * 300, "answer": 1}]
-    run = builder.build(rows, SearchConfig(tmp_path, max_rollouts=9, stop_early=False))
+    favoured = {"logit_bias": {TOKENIZER.convert_tokens_to_ids("@"): 4}, "min_p": 0.001}
+    run = builder.build(rows, SearchConfig(tmp_path, max_rollouts=9, stop_early=False, generation_kwargs=favoured))
     assert run.stats["rollouts"] == 27 and len(set(run.rollouts["text"])) > 20 and any(run.dpo["prefix"])
-    assert "<|im_end|>" not in "".join(run.rollouts["text"]) and "context of 256" in run.skipped()[0]["reason"]
+    text = "".join(run.rollouts["text"])
+    assert "<|im_end|>" not in text and text.count("@") > len(text) / 25
+    assert "context of 256" in run.skipped()[0]["reason"]
 
 
 def test_another_vocabulary_and_an_option_that_it_lacks_are_refused(model, server, tmp_path):

@@ -10,7 +10,7 @@ from tests import tiny
 from tests.fakes import ScriptedEngine, problems
 from trl_search import AdaSTaRConfig, EngineConfig, JudgeReward, SearchConfig, SearchDatasetBuilder
 from trl_search.builder import builder
-from trl_search.engines import memory
+from trl_search.engines import gpu_sharing
 from trl_search.errors import InputError
 
 
@@ -79,7 +79,7 @@ def test_vllm_leaves_room_for_a_local_judge(
 ):
     """The GPU has `gpu` times the size of the model's weights, and the judge twice."""
     weights = Path(model_dir, "model.safetensors")
-    monkeypatch.setattr(memory, "_gpu_bytes", lambda: gpu * weights.stat().st_size)
+    monkeypatch.setattr(gpu_sharing, "_gpu_bytes", lambda: gpu * weights.stat().st_size)
     shutil.copytree(model_dir, tmp_path / "judge")
     shutil.copy(weights, tmp_path / "judge/model-2.safetensors")
     judge = JudgeReward(tmp_path / "judge", judge_engine, prompt="{reference}", max_completion_length=1)

@@ -13,7 +13,7 @@ from trl_search.collector import sparing_old_objects
 from trl_search.engines.base import Engine
 from trl_search.engines.config import EngineConfig, as_engine_config
 from trl_search.engines.factory import make_engine
-from trl_search.engines.memory import share_gpu
+from trl_search.engines.gpu_sharing import share_gpu
 from trl_search.engines.model import ModelSource
 from trl_search.errors import InputError
 from trl_search.exports.export import export

@@ -112,19 +112,19 @@ class VLLMEngine(SteppedEngine):
         from vllm.exceptions import VLLMValidationError
         from vllm.sampling_params import RequestOutputKind, SamplingParams
 
+        prompt: dict[str, Any] = {"prompt_token_ids": request.short_ids}
+        if request.images:
+            prompt["multi_modal_data"] = {"image": list(map(decode_image, request.images.files))}
+        (prompt,) = self.llm.renderer.render_cmpl([prompt])
         try:
             params = SamplingParams(
                 **sampling_params(request),
                 output_kind=RequestOutputKind.FINAL_ONLY,
                 detokenize=bool(request.sampling.stop_strings),
             )
+            self.llm.llm_engine.add_request(str(key), prompt, params, lora_request=self._lora)
         except (TypeError, VLLMValidationError) as error:
-            raise InputError(f"vLLM refuses the sampling options: {error}") from error
-        prompt: dict[str, Any] = {"prompt_token_ids": request.short_ids}
-        if request.images:
-            prompt["multi_modal_data"] = {"image": list(map(decode_image, request.images.files))}
-        (prompt,) = self.llm.renderer.render_cmpl([prompt])
-        self.llm.llm_engine.add_request(str(key), prompt, params, lora_request=self._lora)
+            raise InputError(f"vLLM refuses a request: {error}") from error
 
     def step(self) -> dict[int, Completion]:
         finished = {}
