@@ -5,7 +5,7 @@ import asyncio
 import random
 import tempfile
 from collections import defaultdict
-from contextlib import closing
+from multiprocessing import Pipe, get_context
 
 from aiohttp import web
 from transformers import AutoTokenizer
@@ -13,8 +13,9 @@ from transformers import AutoTokenizer
 from benchmarks.speed.recorded import Recorder
 from trl_search import EngineConfig, SearchConfig, SearchDatasetBuilder
 from trl_search.background import BackgroundLoop
+from trl_search.engines.client import allowed_connections
 from trl_search.engines.model import ModelSource
-from trl_search.engines.server import ServerEngine
+from trl_search.engines.server import OPEN_REQUESTS, ServerEngine
 
 
 async def start_stand_in(tokenizer, args, served_by: dict[str, set]) -> str:
@@ -45,19 +46,30 @@ async def start_stand_in(tokenizer, args, served_by: dict[str, set]) -> str:
     return f"http://127.0.0.1:{runner.addresses[0][1]}"
 
 
-def tokens_a_second(servers: int, args) -> float:
+def run_stand_ins(servers: int, args, pipe) -> None:
+    """In a process of their own, as servers are. It sends their addresses, and later how many problems stayed."""
     tokenizer, served_by = AutoTokenizer.from_pretrained(args.model), defaultdict(set)
+    allowed_connections(servers * OPEN_REQUESTS)
+    loop = BackgroundLoop()
+    pipe.send([loop.submit(start_stand_in(tokenizer, args, served_by)).result() for _ in range(servers)])
+    pipe.recv()
+    pipe.send(sum(len(hosts) == 1 for hosts in served_by.values()))
+
+
+def tokens_a_second(servers: int, args) -> float:
     rows = [{"question": f"Problem {number}. Guess.", "answer": 1} for number in range(servers * args.problems)]
-    with closing(BackgroundLoop()) as loop, tempfile.TemporaryDirectory() as folder:
-        urls = [loop.submit(start_stand_in(tokenizer, args, served_by)).result() for _ in range(servers)]
-        config = EngineConfig(vllm_server_base_url=urls, max_batch_size=args.max_batch_size)
-        engine = Recorder(ServerEngine(ModelSource(args.model, config)))
+    pipe, their_end = Pipe()
+    get_context("spawn").Process(target=run_stand_ins, args=(servers, args, their_end), daemon=True).start()
+    config = EngineConfig(vllm_server_base_url=pipe.recv(), max_batch_size=args.max_batch_size)
+    engine = Recorder(ServerEngine(ModelSource(args.model, config)))
+    with tempfile.TemporaryDirectory() as folder:
         stats = SearchDatasetBuilder(args.model, engine).build(rows, SearchConfig(folder, max_rollouts=7)).stats
+    pipe.send("How many?")
     rate = stats["generated_tokens"] / engine.seconds
     print(
         f"{servers} x: {stats['rollouts']:,} rollouts in {engine.seconds:.1f} s, {rate:,.0f} tokens a second, "
         f"{rate / (servers * args.slots * args.speed):.1%} of the servers' capacity; "
-        f"{sum(len(hosts) == 1 for hosts in served_by.values())} of {len(rows)} problems stayed on one server."
+        f"{pipe.recv()} of {len(rows)} problems stayed on one server."
     )
     return rate
 
