@@ -5,6 +5,8 @@ TORCH ?=
 GPU_PYTHON ?=
 GPU_FLAGS ?=
 
+WITHOUT_MODELS = answers problems search rewards/test_rewards.py engines/test_llama_cpp.py
+
 .PHONY: demo test lint test-vllm test-gpu
 
 demo: .venv/installed
@@ -18,10 +20,10 @@ lint: .venv/installed-dev
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 
-# vLLM holds transformers back, so this environment also runs the rest on the oldest version that we allow.
+# vLLM holds transformers back, so this environment also runs what uses it on the oldest version that we allow.
 test-vllm: .venv-vllm/installed
 	.venv-vllm/bin/pytest -m vllm
-	.venv-vllm/bin/pytest -n 2 --dist loadfile -m "not vllm and not launch"
+	.venv-vllm/bin/pytest -n 2 --dist loadfile -m "not vllm and not launch" $(addprefix --ignore tests/,$(WITHOUT_MODELS))
 
 test-gpu: $(if $(GPU_PYTHON),,.venv/installed)
 	$(or $(GPU_PYTHON),.venv/bin/python) -m benchmarks.gpu $(GPU_FLAGS)

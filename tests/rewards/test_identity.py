@@ -4,6 +4,7 @@ from functools import partial
 import pytest
 import trl.rewards
 
+from trl_search import JudgeReward
 from trl_search.rewards.identity import arguments_read, identify
 
 SOURCE = """
@@ -71,3 +72,10 @@ def test_a_reward_may_name_its_own_version():
         return identify(reward)
 
     assert identity("1", "v1").matches(identity("2", "v1")) and not identity("1", "v1").matches(identity("1", "v2"))
+
+
+def test_a_judge_is_known_by_its_options_and_not_by_its_address():
+    def judge(port, **options):
+        return identify(JudgeReward("judge", {"chat_api_base_url": f"http://127.0.0.1:{port}"}, **options))
+
+    assert judge(1).matches(judge(2)) and not judge(1).matches(judge(1, temperature=0.1))

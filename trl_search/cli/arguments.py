@@ -42,6 +42,8 @@ class RewardArguments:
         None, 'Engine options of the judge, as JSON: {"chat_api_base_url": "https://host/v1"}.'
     )
 
+    judge_generation_kwargs: dict | str | None = option(None, "The judge's `generation_kwargs`, as JSON.")
+
     def make(self) -> RewardFuncs:
         functions: list[Any] = (
             [self.reward_func] if isinstance(self.reward_func, str) else list(self.reward_func or ())
@@ -49,9 +51,9 @@ class RewardArguments:
         if self.judge_model is not None:
             from trl_search.rewards.judge import JudgeReward
 
-            functions.append(
-                judge := JudgeReward(self.judge_model, as_dict(self, "judge_engine"), votes=self.judge_votes)
-            )
+            engine, sampling = as_dict(self, "judge_engine"), as_dict(self, "judge_generation_kwargs")
+            judge = JudgeReward(self.judge_model, engine, votes=self.judge_votes, generation_kwargs=sampling)
+            functions.append(judge)
             atexit.register(judge.close)
         return functions or None
 

@@ -32,7 +32,7 @@ def settings(stored: dict[str, Any]) -> Settings:
         rewards=[{"name": reward["path"].partition(":")[2], **reward, "threshold": threshold}],
         splitter=splitter,
         template=_template(experiment.pop("chat template"), stored),
-        experiment=experiment | {"served model": None},
+        experiment=experiment | {"served model": None, "vllm_kwargs": {}},
         public_model=public_name(stored["public_model"]),
         migrated=True,
         **{name: stored[name] for name in ("model", "exported", "dataset", "features", "has_images", "grading")},

@@ -35,6 +35,8 @@ def require_same_experiment(
     settings = [*_model(earlier, new), *_strategy(earlier, new, limits)]
     # An option that the earlier run did not record cannot be held against this one.
     settings += [(name, earlier.options[name], new.options[name]) for name in fixed if name in earlier.options]
+    if earlier.template is None:  # These never reached a chat-only API.
+        settings = [each for each in settings if each[0] not in ("chat_template_kwargs", "processor_kwargs")]
     for differences, cure in ((settings, "Restore it"), (_rewards(earlier, new) if graded else (), _REGRADE)):
         for name, old, now in differences:
             if old != now:

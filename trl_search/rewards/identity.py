@@ -152,8 +152,8 @@ class _Reader:
         methods = [method for method in _methods(kind) if method.__name__ != "__init__"]
         changed = set().union(*(_changed_by(method.__code__) for method in methods))
         settings = {name: value for name, value in getattr(instance, "__dict__", {}).items() if name not in changed}
-        if not self._is_users(kind):
-            settings = {name: value for name, value in settings.items() if not name.startswith("_")}
+        if not self._is_users(kind):  # Of a judge, its options count, and where it runs does not.
+            settings = {name: value for name, value in settings.items() if type(value) in (str, int, float)}
         return self.describe(kind), [(name, self.describe(value)) for name, value in sorted(settings.items())]
 
     def _is_users(self, owner: Any) -> bool:
