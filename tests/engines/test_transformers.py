@@ -1,36 +1,19 @@
-import random
-from collections import Counter
-
 import pytest
 import torch
 from peft import LoraConfig, PromptTuningConfig, get_peft_model
-from transformers import AutoConfig, AutoModelForImageTextToText
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
 from tests import tiny
+from tests.engines.sampled import engine_for, varied_requests
 from tests.fakes import sample
 from trl_search import EngineConfig
-from trl_search.engines import transformers
+from trl_search.engines import memory, padded, transformers
 from trl_search.engines.base import Images, Request, Sampling
-from trl_search.engines.generation import Generation, draw_tokens
+from trl_search.engines.generation import Generation
 from trl_search.engines.model import ModelSource
 from trl_search.engines.paged import batch as continuous
-from trl_search.engines.paged.cache import PagedCache
 from trl_search.engines.transformers import TransformersEngine
 from trl_search.errors import InputError
-
-GREEDY = Sampling(temperature=0, stop_ids=(2,))
-
-
-def engine_for(model, processor=None, **config):
-    return TransformersEngine(ModelSource(model, EngineConfig(**config), processor or tiny.tokenizer()))
-
-
-def varied_requests(sampling=GREEDY, count=10):
-    """Of many lengths across page borders, and with prefixes in common."""
-    rng = random.Random(0)
-    stem = rng.choices(range(7, 300), k=150)
-    prompts = [stem[: rng.randrange(150)] + rng.choices(range(7, 300), k=rng.randint(1, 9)) for _ in range(count - 2)]
-    return [Request(ids, rng.randint(1, 30), seed, sampling) for seed, ids in enumerate([*prompts, stem, stem])]
 
 
 def generated(model, request, **inputs):
@@ -50,6 +33,42 @@ def assert_same_as_generate(model, **config):
 def test_greedy_output_equals_generate(architecture, caplog):
     assert_same_as_generate(tiny.model(architecture))
     assert ("padded batches" in caplog.text) == (architecture in ("gemma2", "lfm2", "bloom"))
+    assert "waits for its longest" not in caplog.text
+
+
+UNPAGED = {
+    "qwen3_5_text": {
+        "layer_types": ["linear_attention", "full_attention"],
+        **dict.fromkeys(["linear_key_head_dim", "linear_value_head_dim"], 8),
+        **dict.fromkeys(["linear_num_key_heads", "linear_num_value_heads"], 2),
+    },
+    "gpt_oss": {"num_local_experts": 4, "num_experts_per_tok": 2, "sliding_window": 9},
+    "mamba": {},
+}
+
+
+@pytest.mark.parametrize("architecture", UNPAGED)
+def test_linear_attention_sinks_and_recurrence_equal_generate(architecture, caplog):
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "vocab_size": 352, "head_dim": 16}
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 2, "initializer_range": 0.2, "pad_token_id": 0}
+    torch.manual_seed(0)
+    config = AutoConfig.for_model(architecture, **sizes, **heads, **UNPAGED[architecture])
+    assert_same_as_generate(AutoModelForCausalLM.from_config(config))
+    assert "padded batches" in caplog.text
+    assert ("waits for its longest" in caplog.text) == (architecture == "mamba")
+
+
+@pytest.mark.parametrize("architecture", ["llama", "gemma2", "lfm2"])
+def test_a_finished_row_is_replaced_at_the_next_token(architecture):
+    engine = engine_for(tiny.model(architecture), max_batch_size=2)
+    engine.start()
+    futures = [
+        engine.submit(Request([20, 30 + seed], tokens, seed, Sampling())) for seed, tokens in enumerate([12, 4, 4, 4])
+    ]
+    done = []
+    while engine.work():
+        done.append(sum(future.done() for future in futures))
+    assert done == [0, 0, 0, 1, 1, 1, 1, 2, 2, 2, 2, 4]
 
 
 def test_a_layer_that_mixes_tokens_in_secret_is_found_by_trial(caplog):
@@ -80,21 +99,43 @@ def test_an_adapter_folder_loads_on_its_base_model(model_dir, tmp_path):
 
 
 def test_a_full_cache_and_long_prefills_change_nothing(monkeypatch):
-    monkeypatch.setattr(transformers, "_free_memory", lambda device: 2 * 9 * 16384)
+    monkeypatch.setattr(transformers, "cache_memory", lambda device: 7 * 16384)
     monkeypatch.setattr(continuous, "PREFILL_TOKENS", 40)
     assert_same_as_generate(tiny.model())
 
 
-def test_running_out_of_memory_halves_the_batch_and_loses_nothing(monkeypatch, caplog):
-    forward = PagedCache.forward
+def test_running_rollouts_get_most_of_the_free_memory_and_the_cache_never_takes_all(monkeypatch):
+    free = 80 * 16384
+    monkeypatch.setattr(memory, "free_memory", lambda device: free)
+    engine = engine_for(tiny.model())
+    engine.start()
+    for seed in range(20):
+        engine.submit(Request([7 + seed] * 400, 5, seed, Sampling()))
+    running, taken = [], []
+    while engine.work():
+        stores, prefixes = engine._batch._cache.stores, engine._batch._prefixes._pages.values()
+        running.append(len(engine._batch._cache.owners) * 16384)
+        taken.append(sum(tensor.nbytes for tensors in (stores, *prefixes) for tensor in tensors))
+    assert max(running) > free / 2
+    assert max(taken) <= 0.7 * free
 
-    def small_device(self, model, tables, new_ids):
-        if len(tables) > 2:
+
+def test_attention_never_runs_on_cudnn():
+    model, allowed = tiny.model(), set()
+    model.model.norm.register_forward_hook(lambda *_: allowed.add(torch.backends.cuda.cudnn_sdp_enabled()))
+    sample(engine_for(model), varied_requests(count=3))
+    assert allowed == {False} and torch.backends.cuda.cudnn_sdp_enabled()
+
+
+@pytest.mark.parametrize("architecture", ["llama", "lfm2"])
+def test_running_out_of_memory_halves_the_batch_and_loses_nothing(architecture, caplog):
+    def small_device(module, inputs):
+        if inputs[0].shape[:2].numel() == 4:
             raise torch.OutOfMemoryError
-        return forward(self, model, tables, new_ids)
 
-    monkeypatch.setattr(PagedCache, "forward", small_device)
-    assert_same_as_generate(tiny.model())
+    model = tiny.model(architecture)
+    model.lm_head.register_forward_pre_hook(small_device)
+    assert_same_as_generate(model)
     assert "going on with 2 rollouts" in caplog.text
 
 
@@ -133,26 +174,6 @@ def test_a_stop_string_ends_a_rollout(tokenizer):
         if not row.completion:
             row.append(token)
     assert tokenizer.decode(row.completion.ids) == "So 4.\nProblem:" and not row.completion.truncated
-
-
-@pytest.mark.parametrize(
-    ("sampling", "expected"),
-    [
-        (Sampling(), [0.1, 0.4, 0.2, 0.3]),
-        (Sampling(temperature=0.5), [1 / 30, 16 / 30, 4 / 30, 9 / 30]),
-        (Sampling(top_p=0.75), [0, 4 / 9, 2 / 9, 3 / 9]),
-        (Sampling(top_k=2), [0, 4 / 7, 0, 3 / 7]),
-        (Sampling(temperature=0), [0, 1, 0, 0]),
-        (Sampling(banned_ids=(1,)), [1 / 6, 0, 2 / 6, 3 / 6]),
-    ],
-)
-def test_tokens_are_drawn_with_the_right_probabilities(sampling, expected):
-    rows = [Generation(0, Request([], 1, seed, sampling), None) for seed in range(8000)] + [
-        Generation(0, Request([], 1, 0, Sampling()), None)
-    ]
-    counts = Counter(draw_tokens(torch.tensor([[0.1, 0.4, 0.2, 0.3]] * len(rows)).log(), rows)[:-1])
-    assert [counts[token] / 8000 for token in range(4)] == pytest.approx(expected, abs=0.02)
-    assert all(counts[token] == 0 for token in range(4) if expected[token] == 0)
 
 
 def qwen_vl_prompts():
@@ -195,10 +216,12 @@ def idefics_prompts():
 
 
 @pytest.mark.parametrize("make", [idefics_prompts, qwen_vl_prompts])
-@pytest.mark.parametrize("paged", [True, False])
-def test_images_give_generates_output_and_are_encoded_once(make, paged, monkeypatch, caplog):
-    if not paged:
+@pytest.mark.parametrize("batches", ["paged", "padded", "fixed"])
+def test_images_give_generates_output_and_are_encoded_once_if_paged(make, batches, monkeypatch, caplog):
+    if batches != "paged":
         monkeypatch.setattr(transformers, "layers_outside_attention", lambda model: "a test says so")
+    if batches == "fixed":
+        monkeypatch.setattr(padded, "_JOINABLE_LAYERS", ())
     model, prompts = make()
     sampling, requests = Sampling(0, stop_ids=(2,), banned_ids=(4, 5)), []
     model.generation_config.suppress_tokens = [4, 5]
@@ -214,7 +237,8 @@ def test_images_give_generates_output_and_are_encoded_once(make, paged, monkeypa
     encoder = model.model.visual if hasattr(model.model, "visual") else model.model.vision_model
     with encoder.register_forward_hook(lambda *_: calls.append(1)):
         completions = sample(engine_for(model, max_batch_size=3), requests)
-    assert len(calls) == (2 if paged else 6) and ("padded" in caplog.text) != paged
+    assert len(calls) == {"paged": 2, "padded": 4, "fixed": 6}[batches]
+    assert ("padded" in caplog.text) == (batches != "paged")
     assert completions[0].ids != completions[3].ids
     for request, completion in zip(requests, completions, strict=True):
         inputs = dict(request.images.inputs) if request.images else {}

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from copy import deepcopy
 from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
@@ -159,13 +160,26 @@ class ModelSource:
         from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
 
         auto_class = AutoModelForImageTextToText if self.sees_images else AutoModelForCausalLM
-        model = self._read(auto_class, self.base_name, dtype=self.dtype, device_map=self.device)
+        model = self._read(auto_class, self.base_name, dtype=self.dtype, device_map=self._device_map(auto_class))
         if self.adapter:
             from peft import PeftModel
 
             # Not merged: in bfloat16, merging would round away much of a small update.
             model = PeftModel.from_pretrained(model, self.name, revision=self.engine.model_revision)
         return model
+
+    def _device_map(self, auto_class: Any) -> Any:
+        """`auto` if the weights leave no room to sample on one GPU, unless the user or a launcher chose that GPU."""
+        if self.device.type != "cuda" or self.engine.device or "LOCAL_RANK" in os.environ:
+            return self.device
+        import torch
+
+        from trl_search.engines.memory import free_memory
+
+        with torch.device("meta"):
+            empty = auto_class.from_config(deepcopy(self.config), trust_remote_code=self.engine.trust_remote_code)
+        fits = empty.num_parameters() * self.dtype.itemsize < 0.8 * free_memory(self.device)
+        return self.device if fits else "auto"
 
     def revision(self, name: str) -> str | None:
         """`model_revision` belongs to the named repository; an adapter records its base model's."""

@@ -3,24 +3,35 @@
 import logging
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import partial
+from functools import cache, partial
+from importlib.util import find_spec
 from typing import Any
 
-import psutil
 import torch
 from transformers import GenerationConfig
 
-from trl_search.engines.architecture import layers_outside_attention, without_adapter
-from trl_search.engines.base import Completion, Request
+from trl_search.engines.architecture import (
+    layers_outside_attention,
+    trial_tolerance,
+    without_adapter,
+    without_cudnn_attention,
+)
+from trl_search.engines.base import Completion, Request, Sampling
+from trl_search.engines.drawing import EXTRA_OPTIONS, require_extra_in_range
+from trl_search.engines.fixed import FixedBatch
 from trl_search.engines.generation import Generation
+from trl_search.engines.memory import cache_memory, free_memory
 from trl_search.engines.model import ModelSource
-from trl_search.engines.padded import PaddedBatch
+from trl_search.engines.padded import PaddedBatch, try_padding
+from trl_search.engines.paged.attention import ATTENTION
 from trl_search.engines.paged.batch import ContinuousBatch, try_paging
-from trl_search.engines.paged.cache import ATTENTION
+from trl_search.engines.paged.cache import PagedCache
 from trl_search.engines.stepped import SteppedEngine
 from trl_search.errors import RunError
 
 logger = logging.getLogger(__name__)
+
+MakeBatch = Callable[[int], ContinuousBatch | PaddedBatch | FixedBatch]
 
 
 class TransformersEngine(SteppedEngine):
@@ -32,13 +43,19 @@ class TransformersEngine(SteppedEngine):
         self.batch_size = source.engine.max_batch_size or (64 if source.device.type == "cpu" else 256)
         self._undo = ExitStack()
 
+    def unsupported(self, sampling: Sampling) -> list[str]:
+        require_extra_in_range(sampling.extra)
+        return [name for name in sampling.extra if name not in EXTRA_OPTIONS]
+
     def start(self) -> None:
+        if self.source.device.type == "cuda" and find_spec("vllm"):
+            _recommend_vllm()
         model = self.source.load()
         base = without_adapter(model)
         self._undo.callback(model.train, model.training)
         model.eval()
         self._swap(base, "generation_config", GenerationConfig())
-        with torch.no_grad():
+        with torch.no_grad(), without_cudnn_attention():
             if base.device.type == "cpu":
                 self._pack_weights(base)
             self._make_batch = self._choose_batching(model, base)
@@ -50,7 +67,8 @@ class TransformersEngine(SteppedEngine):
     @torch.no_grad()
     def step(self) -> dict[int, Completion]:
         try:
-            return {row.key: row.completion for row in self._batch.step() if row.completion}
+            with without_cudnn_attention():
+                return {row.key: row.completion for row in self._batch.step() if row.completion}
         except torch.OutOfMemoryError as error:
             if self._batch.max_rows == 1:
                 raise RunError("Out of memory with one rollout. Lower `max_completion_length`.") from error
@@ -65,32 +83,45 @@ class TransformersEngine(SteppedEngine):
         self.__dict__.pop("_batch", None)
         self.__dict__.pop("_make_batch", None)
 
-    def _choose_batching(self, model: Any, base: Any) -> Callable[[int], ContinuousBatch | PaddedBatch]:
-        """Continuous batching if a trial shows that it reproduces this model's logits; padded batches if not."""
-        config = base.config.get_text_config()
+    def _choose_batching(self, model: Any, base: Any) -> MakeBatch:
+        """The fastest kind of batch that, in a trial, reproduces this model's logits."""
         ids = self.source.tokenizer.encode("Two and three make five, and five and eight make thirteen.")
         # Through the adapter's wrapper if there is one, so that prompt tuning shows as a difference.
         inputs = torch.tensor([ids], device=base.device)
-        expected = model.forward(input_ids=inputs, attention_mask=torch.ones_like(inputs), use_cache=False)
+        output = model.forward(input_ids=inputs, attention_mask=torch.ones_like(inputs), use_cache=False)
+        expected = output.logits[0, -1].float().cpu()
+
+        def require_expected(logits: torch.Tensor, or_else: str) -> None:
+            error = (logits.float().cpu() - expected).norm() / (expected - expected.mean()).norm()
+            if not error < trial_tolerance(base, rounded=0.2):
+                raise NotImplementedError(or_else)
+
+        config, trial = base.config.get_text_config(), PagedCache()
         attention = config._attn_implementation
-        config._attn_implementation = ATTENTION
+        self._swap(config, "_attn_implementation", ATTENTION)
         try:
             if obstacle := layers_outside_attention(base):
                 raise NotImplementedError(obstacle)
-            trial = try_paging(base, ids, expected.logits[0, -1].float())
+            require_expected(try_paging(base, trial, ids), or_else="it mixes tokens outside attention")
         except Exception as reason:  # An unknown architecture can fail in any way.
-            config._attn_implementation = attention
             logger.warning("Sampling %s in padded batches, which is slower: %s.", type(base).__name__, reason)
-            return partial(PaddedBatch, model)
-        self._undo.callback(setattr, config, "_attn_implementation", attention)
-        pages_per_row = _free_memory(base.device) / 2 / trial.page_bytes / self.batch_size
-        return lambda rows: ContinuousBatch(base, rows, int(rows * pages_per_row), trial, attention)
+        else:
+            pages = min(cache_memory(device) / size for device, size in trial.page_bytes().items())
+            return lambda rows: ContinuousBatch(base, rows, int(pages * rows / self.batch_size), trial, attention)
+
+        config._attn_implementation = attention
+        try:
+            require_expected(try_padding(base, ids), or_else="its cache is not all that it remembers")
+        except Exception as reason:
+            logger.warning("Each batch also waits for its longest rollout: %s.", reason)
+            return partial(FixedBatch, model)
+        return partial(PaddedBatch, base)
 
     def _pack_weights(self, model: Any) -> None:
         """Keep linear layers' weights in oneDNN's layout too. Otherwise it converts them for every token."""
         layers = [layer for layer in model.modules() if type(layer) is torch.nn.Linear]
         size = sum(layer.weight.nbytes for layer in layers)
-        if not torch.cpu.get_capabilities().get("avx512_bf16") or size > _free_memory(model.device) / 3:
+        if not torch.cpu.get_capabilities().get("avx512_bf16") or size > free_memory(model.device) / 3:
             return
         for layer in layers:
             if layer.weight.dtype in (torch.bfloat16, torch.float32) and "forward" not in vars(layer):
@@ -109,8 +140,6 @@ def _packed_linear(weight: torch.Tensor, bias: torch.Tensor | None, inputs: torc
     return torch.ops.mkldnn._linear_pointwise(inputs.to(weight.dtype), weight, bias, "none", [], "")
 
 
-def _free_memory(device: torch.device) -> int:
-    if device.type != "cuda":
-        return psutil.virtual_memory().available
-    torch.cuda.empty_cache()
-    return torch.cuda.mem_get_info(device)[0]
+@cache
+def _recommend_vllm() -> None:
+    logger.warning("vLLM is installed. On a GPU, `--use_vllm` samples faster than this default engine.")

@@ -6,9 +6,10 @@ from weakref import WeakKeyDictionary
 
 import torch
 
-from trl_search.engines.architecture import trial_tolerance
 from trl_search.engines.base import Images
-from trl_search.engines.generation import Generation, draw_tokens
+from trl_search.engines.drawing import draw_tokens
+from trl_search.engines.generation import Generation
+from trl_search.engines.paged.attention import forward
 from trl_search.engines.paged.cache import PagedCache, PageTable, pages_for
 from trl_search.engines.paged.images import ImagePrompt, read_image_prompt
 from trl_search.engines.paged.prefixes import PrefixStore, shared_length
@@ -23,36 +24,40 @@ WORTH_WAITING = 16
 class ContinuousBatch:
     """The rows in progress on a model that uses paged attention, within `max_pages` of cache.
 
+    Running rows may take seven eighths of it, and recent prefixes have what they leave.
     `like` is the cache of a trial, and `attention` the model's own implementation.
     """
 
     def __init__(self, model: Any, max_rows: int, max_pages: int, like: PagedCache, attention: str):
-        self.model, self.max_rows = model, max_rows
+        self.model, self.max_rows, self.max_pages = model, max_rows, max_pages
         self.waiting: deque[Generation] = deque()
         self._running: dict[Generation, PageTable] = {}
-        self._cache = PagedCache(like, max_pages * 2 // 3)
+        self._cache = PagedCache(like, max_pages * 7 // 8)
         self._attention = attention
         self._image_prompts: WeakKeyDictionary[Images, ImagePrompt] = WeakKeyDictionary()
-        self._prefixes = PrefixStore(2 * max_rows, max_pages // 3)
+        self._prefixes = PrefixStore(2 * max_rows)
 
     def step(self) -> list[Generation]:
         """Give every running row one more token, and return those that are finished."""
         self._make_room()
         self._admit()
+        self._trim_prefixes()
         rows, tables = list(self._running), list(self._running.values())
         new_ids = [row.ids[table.length : table.length + PREFILL_TOKENS] for row, table in self._running.items()]
-        logits = self._cache.forward(self.model, tables, new_ids)
+        logits = forward(self.model, self._cache, tables, new_ids)
 
         ready = [index for index, row in enumerate(rows) if tables[index].length == len(row.ids)]
-        tokens = draw_tokens(logits[ready], [rows[index] for index in ready]) if ready else []
+        if len(ready) < len(rows):
+            logits = logits[ready]
+        tokens = draw_tokens(logits, [rows[index] for index in ready]) if ready else []
         for index, token in zip(ready, tokens, strict=True):
             row, table = rows[index], tables[index]
             row.append(token)
             if row.completion or len(new_ids[index]) > WORTH_WAITING:
                 self._prefixes.add(row.identity()[:-1], self._cache.read(table.pages))
+                self._trim_prefixes()
         finished = [row for row in rows if row.completion]
-        for row in finished:
-            self._cache.release(self._running.pop(row))
+        self._cache.release([self._running.pop(row) for row in finished])
         return finished
 
     def unfinished(self) -> list[Generation]:
@@ -61,20 +66,24 @@ class ContinuousBatch:
     def _pages_needed(self) -> int:
         return sum(pages_for(len(row.ids)) for row in self._running)
 
+    def _trim_prefixes(self) -> None:
+        self._prefixes.trim(self.max_pages - self._cache.size_for(self._pages_needed()))
+
     def _make_room(self) -> None:
         """When the cache is full, the newest rows go back to wait. They keep their tokens."""
         while len(self._running) > 1 and self._pages_needed() > self._cache.max_pages:
             row, table = self._running.popitem()
-            self._cache.release(table)
+            self._cache.release([table])
             self.waiting.appendleft(row)
 
     def _admit(self) -> None:
         prefilling = [row.identity() for row, table in self._running.items() if len(row.ids) - table.length > 1]
         tokens = PREFILL_TOKENS * len(prefilling)
+        pages_needed = self._pages_needed()
         postponed: list[Generation] = []
         while self.waiting and len(self._running) + len(postponed) < self.max_rows and tokens < PREFILL_TOKENS:
             # One spare page a row, or the row just admitted would be sent back a few tokens later.
-            wanted = self._pages_needed() + pages_for(len(self.waiting[0].ids)) + len(self._running)
+            wanted = pages_needed + pages_for(len(self.waiting[0].ids)) + len(self._running)
             if self._running and wanted > self._cache.max_pages:
                 break
             row = self.waiting.popleft()
@@ -86,14 +95,16 @@ class ContinuousBatch:
                 postponed.append(row)
                 continue
             table = self._running[row] = PageTable(length=known)
+            pages_needed += pages_for(len(ids))
             if images := row.request.images:
                 if images not in self._image_prompts:
-                    self._image_prompts[images] = read_image_prompt(self.model, images, self._attention)
+                    self._image_prompts[images] = read_image_prompt(self.model, row.ids, images, self._attention)
                 table.shift = self._image_prompts[images].shift
                 if known < images.prompt_length - 1:
                     known = table.length = images.prompt_length - 1
                     pages = self._image_prompts[images].pages
             if known:
+                self._trim_prefixes()
                 self._cache.reserve(table, known)
                 self._cache.write(table.pages, pages)
             prefilling.append(ids)
@@ -101,15 +112,12 @@ class ContinuousBatch:
         self.waiting.extendleft(reversed(postponed))
 
 
-def try_paging(model: Any, ids: list[int], expected: torch.Tensor) -> PagedCache:
-    """Raises unless paged attention gives the `expected` logits for the end of `ids`.
+def try_paging(model: Any, cache: PagedCache, ids: list[int]) -> torch.Tensor:
+    """The logits after `ids`, which arrive in pieces and beside another row's.
 
-    The tokens arrive in pieces and behind another row's, which exposes any layer that mixes tokens outside attention.
+    That exposes any layer that mixes tokens outside attention.
     """
-    cache, tables = PagedCache(), [PageTable(), PageTable()]
+    tables = [PageTable(), PageTable()]
     for piece in (ids[:-3], ids[-3:-1], ids[-1:]):
-        logits = cache.forward(model, tables, [piece[::-1] + ids[:1], piece])[1].float()
-    error = (logits - expected).norm() / (expected - expected.mean()).norm()
-    if not error < trial_tolerance(model, rounded=0.2):
-        raise NotImplementedError("it mixes tokens outside attention")
-    return cache
+        logits = forward(model, cache, tables, [piece[::-1] + ids[:1], piece])
+    return logits[1]
