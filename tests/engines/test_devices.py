@@ -41,6 +41,16 @@ def test_rollouts_equal_the_cpus(architecture, devices):
 
 
 @in_own_process
+def test_greedy_rollouts_in_bfloat16_equal_the_cpus():
+    requests = varied_requests(count=4, max_tokens=4)
+    expected = sample(engine_for(tiny.model().bfloat16()), requests)
+    with strict_device():
+        engine = engine_for(place(tiny.model().bfloat16()))
+        assert batch_kind(engine) is ContinuousBatch
+        assert sample(engine, requests) == expected
+
+
+@in_own_process
 def test_rollouts_with_images_equal_the_cpus_on_two_devices():
     model, processor = tiny.vision_model()
     inputs = dict(processor(text=["See <image> this"], images=[[tiny.picture("red")]], return_tensors="pt"))

@@ -12,6 +12,8 @@ from trl_search.engines.base import Images, Request, Sampling
 from trl_search.engines.generation import Generation
 from trl_search.engines.model import ModelSource
 from trl_search.engines.paged import batch as continuous
+from trl_search.engines.paged.attention import ATTENTION
+from trl_search.engines.paged.cache import PagedCache
 from trl_search.engines.transformers import TransformersEngine
 from trl_search.errors import InputError
 
@@ -118,6 +120,20 @@ def test_running_rollouts_get_most_of_the_free_memory_and_the_cache_never_takes_
         taken.append(sum(tensor.nbytes for tensors in (stores, *prefixes) for tensor in tensors))
     assert max(running) > free / 2
     assert max(taken) <= 0.7 * free
+
+
+def test_keys_take_two_bytes_unless_a_layers_scores_are_too_large_for_that():
+    model = tiny.model("qwen2", rope_parameters={"rope_type": "default", "rope_theta": 1e30}).bfloat16().eval()
+    ids, cache = list(range(20, 90)), PagedCache()
+    with torch.no_grad():
+        attention = model.model.layers[0].self_attn
+        for projection in (attention.q_proj, attention.k_proj):
+            projection.weight[3::8], projection.bias[3::8] = 0, 128  # Adds 5,793 to every score.
+        expected = model(torch.tensor([ids])).logits[0, -1].float()
+        model.config._attn_implementation = ATTENTION
+        logits = continuous.try_paging(model, cache, ids).float()
+    assert [keys.dtype for keys in cache.stores[::2]] == [torch.float32, torch.float16]
+    assert (logits - expected).norm() < 0.03 * expected.norm()
 
 
 def test_attention_never_runs_on_cudnn():

@@ -7,6 +7,7 @@ read in (the prefills), then the last token of every row.
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from functools import lru_cache
+from math import e, log2
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,9 @@ from trl_search.engines.paged.cache import PAGE, PagedCache, PageTable
 from trl_search.engines.transfer import upload
 
 ATTENTION = "trl_search_pages"
+
+SMALL_SCORES = 128
+"""Up to here, float16 holds an attention score to within 0.05."""
 
 Visible = Callable[..., torch.Tensor]
 """A model's own rule for which positions a kind of layer sees, so that sliding windows and chunks hold."""
@@ -109,18 +113,23 @@ class _Pass:
         self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, layout: _Layout, scale: float
     ) -> torch.Tensor:
         """All of shape `[token, head, dim]`."""
-        keys, values = self._next_stores(key, value)
-        keys[layout.pages, :, :, layout.offsets] = key.float()
+        keys, values = self._next_stores(query, key, value, scale)
+        keys[layout.pages, :, :, layout.offsets] = key.to(keys.dtype)
         values[layout.pages, :, layout.offsets] = value
         query = query.unflatten(1, (key.shape[1], -1))
         outputs = [_attend_prefill(query[each.span], keys, values, each, scale) for each in layout.prefills]
-        outputs.append(_attend_last(query[-self.rows :].float() * scale, keys, values, layout))
+        outputs.append(_attend_last(query[-self.rows :], keys, values, layout, scale))
         return (torch.cat(outputs) if layout.prefills else outputs[0]).flatten(1, 2)
 
-    def _next_stores(self, key: torch.Tensor, value: torch.Tensor) -> list[torch.Tensor]:
+    def _next_stores(
+        self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float
+    ) -> list[torch.Tensor]:
         stores, used = self.cache.stores, len(self.cache.owners)
         if self.calls == len(stores):
-            stores.append(key.new_zeros(used, *key.shape[1:], PAGE, dtype=torch.float32))
+            # Scores come out in the keys' dtype. In some layers they run into thousands, and only float32 ranks them.
+            bound = query.float().norm(dim=-1).max() * key.float().norm(dim=-1).max() * scale
+            dtype = torch.float16 if value.dtype != torch.float32 and bound < SMALL_SCORES else torch.float32
+            stores.append(key.new_zeros(used, *key.shape[1:], PAGE, dtype=dtype))
             stores.append(value.new_zeros(used, value.shape[1], PAGE, value.shape[2]))
         self.calls += 2
         return [store[:used] for store in stores[self.calls - 2 : self.calls]]
@@ -138,14 +147,17 @@ def _attend_prefill(
     return scaled_dot_product_attention(query, keys, values, prefill.mask, scale=scale).permute(2, 0, 1, 3)
 
 
-def _attend_last(query: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, layout: _Layout) -> torch.Tensor:
+def _attend_last(
+    query: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, layout: _Layout, scale: float
+) -> torch.Tensor:
     """Each row's last token against all its pages: one product over every page, then a softmax across a row's."""
     owners = layout.owners
-    scores = _product(query.index_select(0, owners), keys).add_(layout.bias)
+    query = query.to(keys.dtype) * (scale * log2(e))  # For `exp2`: on a CPU, `exp` is slow at minus infinity.
+    scores = _product(query.index_select(0, owners), keys).float().add_(layout.bias)
     page_peaks = scores.amax(-1, keepdim=True)
     peaks = page_peaks.new_full((len(query), *page_peaks.shape[1:]), -torch.inf)
     peaks.scatter_reduce_(0, owners.view(-1, 1, 1, 1).expand_as(page_peaks), page_peaks, "amax")
-    weights = scores.sub_(peaks.index_select(0, owners)).exp_()
+    weights = scores.sub_(peaks.index_select(0, owners)).exp2_()
 
     def row_totals(parts: torch.Tensor) -> torch.Tensor:
         return parts.new_zeros(len(query), *parts.shape[1:]).index_add_(0, owners, parts)

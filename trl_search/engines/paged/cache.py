@@ -30,8 +30,7 @@ def pages_for(tokens: int) -> int:
 class PagedCache:
     """Two stores a layer, on the layer's device: keys `[page, head, dim, PAGE]` and values `[page, head, PAGE, dim]`.
 
-    The pages in use are always the first ones, so that attention reads them where they lie. Keys are float32 whatever
-    the model's dtype: some models' attention scores are too large for bfloat16 to rank.
+    The pages in use are always the first ones, so that attention reads them where they lie.
     """
 
     def __init__(self, like: "PagedCache | None" = None, max_pages: int = 1 << 30):
