@@ -82,8 +82,7 @@ def main():
     args = parser.parse_args()
 
     named = ModelSource(args.model, EngineConfig())
-    model = named.load()
-    engine = TransformersEngine(ModelSource(model, EngineConfig()))
+    engine = TransformersEngine(named)
     requests, searching = recorded_search(engine, args)
     print(f"trl-search, during the search: {searching:.0f} tokens/s", flush=True)
 
@@ -91,6 +90,7 @@ def main():
     if args.against == "vllm":
         sides["vLLM"] = partial(vllm_rate, start_vllm(args.model, args.vllm_kwargs), requests)
     else:
+        model = named.load()
         for size in args.batch_sizes:
             rate = partial(padded_rate, model, named.tokenizer, requests, size, args.seconds)
             sides[f"generate, batches of {size}"] = rate

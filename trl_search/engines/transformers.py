@@ -1,8 +1,8 @@
 """The default engine: a transformers model on a CPU, CUDA or MPS."""
 
 import logging
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from importlib.util import find_spec
 from typing import Any
@@ -55,7 +55,7 @@ class TransformersEngine(SteppedEngine):
         self._undo.callback(model.train, model.training)
         model.eval()
         self._swap(base, "generation_config", GenerationConfig())
-        with torch.no_grad(), without_cudnn_attention():
+        with self._sampling_mode():
             if base.device.type == "cpu":
                 self._pack_weights(base)
             self._make_batch = self._choose_batching(model, base)
@@ -64,10 +64,9 @@ class TransformersEngine(SteppedEngine):
     def add(self, key: int, request: Request) -> None:
         self._batch.waiting.append(Generation(key, request, self.source.tokenizer))
 
-    @torch.no_grad()
     def step(self) -> dict[int, Completion]:
         try:
-            with without_cudnn_attention():
+            with self._sampling_mode():
                 return {row.key: row.completion for row in self._batch.step() if row.completion}
         except torch.OutOfMemoryError as error:
             if self._batch.max_rows == 1:
@@ -82,6 +81,12 @@ class TransformersEngine(SteppedEngine):
         self._undo.close()
         self.__dict__.pop("_batch", None)
         self.__dict__.pop("_make_batch", None)
+
+    @contextmanager
+    def _sampling_mode(self) -> Iterator[None]:
+        """Inference mode is faster, but a borrowed model could not train with a tensor that it kept from there."""
+        with torch.no_grad() if self.source.loaded is not None else torch.inference_mode(), without_cudnn_attention():
+            yield
 
     def _choose_batching(self, model: Any, base: Any) -> MakeBatch:
         """The fastest kind of batch that, in a trial, reproduces this model's logits."""
@@ -137,7 +142,7 @@ class TransformersEngine(SteppedEngine):
 
 
 def _packed_linear(weight: torch.Tensor, bias: torch.Tensor | None, inputs: torch.Tensor) -> torch.Tensor:
-    return torch.ops.mkldnn._linear_pointwise(inputs.to(weight.dtype), weight, bias, "none", [], "")
+    return torch.ops.mkldnn._linear_pointwise.default(inputs.to(weight.dtype), weight, bias, "none", [], "")
 
 
 @cache

@@ -7,7 +7,6 @@ read in (the prefills), then the last token of every row.
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from functools import lru_cache
-from math import e, log2
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,15 +54,23 @@ class _Prefill(NamedTuple):
 
 
 class _Layout(NamedTuple):
-    """What the layers of one kind on one device need."""
+    """What the layers of one kind on one device need.
+
+    Attention works on lines: one for each page and query head. They are in the cache's order for the products with
+    keys and values, and in a grid `[row, head, page of that row]` for the softmax. Short rows leave gaps in the grid.
+    """
 
     pages: torch.Tensor
     offsets: torch.Tensor
     """Where each new token is stored."""
     owners: torch.Tensor
     """Each page's row."""
+    to_grid: torch.Tensor
+    from_grid: torch.Tensor
+    filled: torch.Tensor
+    """For each place in the grid, whether it is no gap."""
     bias: torch.Tensor
-    """For each place in each page, 0 if the last token of the page's row sees it, else minus infinity."""
+    """`[row, 1, position]`: 0 where the row's last token sees, and minus infinity elsewhere."""
     prefills: list[_Prefill]
 
 
@@ -74,40 +81,50 @@ class _Pass:
         self, cache: PagedCache, tables: Sequence[PageTable], new_ids: Sequence[Sequence[int]], device: torch.device
     ):
         self.cache, self.rows, self.calls = cache, len(tables), 0
-        self._layouts: dict[tuple[Visible, torch.device], _Layout] = {}
-        self._spans: list[slice] = []
+        self._layouts: dict[tuple[Visible, int, torch.device], _Layout] = {}
+        self._prefills: list[tuple[int, slice, int]] = []
         places: list[tuple[PageTable, int, int]] = []
-        last_places, prefill_pages = [], []
-        for table, ids in zip(tables, new_ids, strict=True):
+        last_places = []
+        grid = np.full((len(tables), max(len(table.pages) for table in tables)), -1)
+        for row, (table, ids) in enumerate(zip(tables, new_ids, strict=True)):
             if len(ids) > 1:
-                self._spans.append(slice(len(places), len(places) + len(ids) - 1))
+                self._prefills.append((row, slice(len(places), len(places) + len(ids) - 1), len(table.pages)))
                 places += [(table, position, token) for position, token in enumerate(ids[:-1], table.length)]
-                prefill_pages.append(table.pages)
             last_places.append((table, table.length + len(ids) - 1, ids[-1]))
+            grid[row, : len(table.pages)] = table.pages
         tokens = [
             (token, position, position + table.shift, table.pages[position // PAGE])
             for table, position, token in places + last_places
         ]
-        pages = [(row, rank * PAGE) for row, table in enumerate(tables) for rank in range(len(table.pages))]
-        in_order = np.array(pages)[np.argsort([page for table in tables for page in table.pages])]
-
-        by_token, by_page, *self._prefill_pages = upload([np.array(tokens).T, in_order.T, *prefill_pages], device)
+        owners, ranks = np.divmod(grid.argsort(axis=None)[-len(cache.owners) :], grid.shape[1])
+        by_token, self._grid, self._owners, self._ranks = upload([np.array(tokens).T, grid, owners, ranks], device)
         self.ids, self._positions, self.told_positions, self._pages = by_token
-        self._owners, self._starts = by_page
 
-    def layout(self, visible: Visible, device: torch.device) -> _Layout:
-        if (visible, device) not in self._layouts:
-            positions, zero = self._positions, self._positions.new_zeros(())
-            stored = self._starts[:, None] + torch.arange(PAGE, device=positions.device)
-            seen = visible(zero, zero, positions[-self.rows :][self._owners, None], stored)
-            prefills = [
-                _Prefill(span, pages, visible(zero, zero, positions[span, None], stored[pages].view(1, -1)))
-                for span, pages in zip(self._spans, self._prefill_pages, strict=True)
-            ]
-            bias = torch.where(seen, 0.0, -torch.inf)[:, None, None]
-            layout = _Layout(self._pages, positions % PAGE, self._owners, bias, prefills)
-            self._layouts[visible, device] = tree_map_only(torch.Tensor, lambda tensor: tensor.to(device), layout)
-        return self._layouts[visible, device]
+    def layout(self, visible: Visible, heads: int, device: torch.device) -> _Layout:
+        if (key := (visible, heads, device)) not in self._layouts:
+            self._layouts[key] = tree_map_only(
+                torch.Tensor, lambda each: each.to(device), self._lay_out(visible, heads)
+            )
+        return self._layouts[key]
+
+    def _lay_out(self, visible: Visible, heads: int) -> _Layout:
+        grid, positions, width = self._grid, self._positions, self._grid.shape[1]
+        stored, head = (torch.arange(size, device=grid.device) for size in (width * PAGE, heads))
+
+        def sees(span: slice, pages: int) -> torch.Tensor:
+            return visible(head[0], head[0], positions[span, None], stored[None, : pages * PAGE])
+
+        lines = (grid[:, None] * heads + head[:, None]).flatten(0, 1)
+        return _Layout(
+            pages=self._pages,
+            offsets=positions % PAGE,
+            owners=self._owners,
+            to_grid=lines.clamp(min=0),
+            from_grid=((self._owners[:, None] * heads + head) * width + self._ranks[:, None]).flatten(),
+            filled=lines >= 0,
+            bias=torch.where(sees(slice(-self.rows, None), width), 0.0, -torch.inf).half()[:, None],
+            prefills=[_Prefill(span, grid[row, :pages], sees(span, pages)) for row, span, pages in self._prefills],
+        )
 
     def attend(
         self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, layout: _Layout, scale: float
@@ -116,10 +133,9 @@ class _Pass:
         keys, values = self._next_stores(query, key, value, scale)
         keys[layout.pages, :, :, layout.offsets] = key.to(keys.dtype)
         values[layout.pages, :, layout.offsets] = value
-        query = query.unflatten(1, (key.shape[1], -1))
         outputs = [_attend_prefill(query[each.span], keys, values, each, scale) for each in layout.prefills]
         outputs.append(_attend_last(query[-self.rows :], keys, values, layout, scale))
-        return (torch.cat(outputs) if layout.prefills else outputs[0]).flatten(1, 2)
+        return torch.cat(outputs) if layout.prefills else outputs[0]
 
     def _next_stores(
         self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float
@@ -138,59 +154,41 @@ class _Pass:
 def _attend_prefill(
     query: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, prefill: _Prefill, scale: float
 ) -> torch.Tensor:
-    """`query` is `[token, key head, group, dim]`. With `enable_gqa` and a mask, CUDA would hold all the scores."""
-    shape = (-1, query.shape[2], -1, -1)
+    """The key heads are the batch: with `enable_gqa` and a mask, CUDA would hold all the scores at once."""
+    query = query.unflatten(1, (keys.shape[1], -1)).permute(1, 2, 0, 3).to(values.dtype)
     keys = keys.index_select(0, prefill.pages).to(values.dtype).permute(1, 0, 3, 2).contiguous()
     values = values.transpose(0, 1).index_select(1, prefill.pages)
-    keys, values = (states.flatten(1, 2)[:, None].expand(shape) for states in (keys, values))
-    query = query.permute(1, 2, 0, 3).to(values.dtype)
-    return scaled_dot_product_attention(query, keys, values, prefill.mask, scale=scale).permute(2, 0, 1, 3)
+    keys, values = (states.flatten(1, 2)[:, None].expand(*query.shape[:2], -1, -1) for states in (keys, values))
+    return scaled_dot_product_attention(query, keys, values, prefill.mask, scale=scale).flatten(0, 1).transpose(0, 1)
 
 
 def _attend_last(
     query: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, layout: _Layout, scale: float
 ) -> torch.Tensor:
-    """Each row's last token against all its pages: one product over every page, then a softmax across a row's."""
-    owners = layout.owners
-    query = query.to(keys.dtype) * (scale * log2(e))  # For `exp2`: on a CPU, `exp` is slow at minus infinity.
-    scores = _product(query.index_select(0, owners), keys).float().add_(layout.bias)
-    page_peaks = scores.amax(-1, keepdim=True)
-    peaks = page_peaks.new_full((len(query), *page_peaks.shape[1:]), -torch.inf)
-    peaks.scatter_reduce_(0, owners.view(-1, 1, 1, 1).expand_as(page_peaks), page_peaks, "amax")
-    weights = scores.sub_(peaks.index_select(0, owners)).exp2_()
-
-    def row_totals(parts: torch.Tensor) -> torch.Tensor:
-        return parts.new_zeros(len(query), *parts.shape[1:]).index_add_(0, owners, parts)
-
-    totals = row_totals(_product(weights.to(values.dtype), values).float())
-    return totals.div_(row_totals(weights.sum(-1, keepdim=True))).to(values.dtype)
+    """Each row's last token against all its pages."""
+    rows, heads, dim = query.shape
+    scores = _product((query.to(keys.dtype) * scale).index_select(0, layout.owners).view(-1, dim), keys)
+    weights = scores.index_select(0, layout.to_grid.view(-1)).view(rows, heads, -1).add_(layout.bias).softmax(-1)
+    parts = _product(weights.view(-1, PAGE).index_select(0, layout.from_grid).to(values.dtype), values)
+    totals = embedding_bag(layout.to_grid, parts, mode="sum", per_sample_weights=layout.filled.to(parts.dtype))
+    return totals.view(rows, heads, -1)
 
 
-def _product(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
-    """`left @ right`, for thousands of small matrices of which the left ones have a few lines.
+def _product(lines: torch.Tensor, store: torch.Tensor) -> torch.Tensor:
+    """Each line times the matrix of its page and key head, which a few lines share.
 
-    A CPU's matrix kernels spend most of such a product rearranging `right`. `embedding_bag` reads it in place.
+    A CPU's matrix kernels spend most of such a product rearranging the matrix. `embedding_bag` reads it in place.
     """
-    if not right.is_cpu:
-        return left @ right
-    *_, lines, depth = left.shape
-    matrices = right.shape[:2].numel()
-    indices, offsets = _bags(1 << matrices.bit_length(), lines, depth)
-    weights = left.flatten()
-    sums = embedding_bag(
-        indices[: len(weights)],
-        right.flatten(0, 2),
-        offsets[: matrices * lines],
-        mode="sum",
-        per_sample_weights=weights,
-    )
-    return sums.view(*left.shape[:-1], -1)
+    pages, heads, depth, width = store.shape
+    if not store.is_cpu:
+        return (lines.view(pages, heads, -1, depth) @ store).view(-1, width)
+    indices = _matrix_rows(1 << (pages * heads).bit_length(), len(lines) // (pages * heads), depth)
+    return embedding_bag(indices[: len(lines)], store.view(-1, width), mode="sum", per_sample_weights=lines)
 
 
 @lru_cache(maxsize=4)
-def _bags(matrices: int, lines: int, depth: int) -> tuple[torch.Tensor, torch.Tensor]:
-    indices = torch.arange(matrices * depth, dtype=torch.int32).view(matrices, 1, depth).repeat(1, lines, 1).flatten()
-    return indices, torch.arange(0, len(indices), depth, dtype=torch.int32)
+def _matrix_rows(matrices: int, lines_each: int, depth: int) -> torch.Tensor:
+    return torch.arange(matrices * depth, dtype=torch.int32).view(matrices, depth).repeat_interleave(lines_each, 0)
 
 
 _PASS: ContextVar[_Pass] = ContextVar("pass")
@@ -205,7 +203,8 @@ def _attention(
     current, scale = _PASS.get(), scaling or query.shape[-1] ** -0.5
     query, key, value = (tensor[0].transpose(0, 1) for tensor in (query, key, value))
     with torch.autocast(query.device.type, enabled=False):
-        return current.attend(query, key, value, current.layout(visible, query.device), scale)[None], None
+        layout = current.layout(visible, query.shape[1], query.device)
+        return current.attend(query, key, value, layout, scale)[None], None
 
 
 AttentionInterface.register(ATTENTION, _attention)
