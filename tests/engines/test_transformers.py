@@ -136,6 +136,21 @@ def test_keys_take_two_bytes_unless_a_layers_scores_are_too_large_for_that():
     assert (logits - expected).norm() < 0.03 * expected.norm()
 
 
+@pytest.mark.parametrize(
+    ("make", "asked", "size"),
+    [
+        (tiny.model, None, 256),
+        (lambda: tiny.model("lfm2"), None, 64),
+        (lambda: tiny.model("lfm2"), 100, 100),
+        (lambda: tiny.vision_model()[0], None, 64),
+    ],
+)
+def test_a_cpus_batch_is_smaller_where_nothing_else_bounds_its_memory(make, asked, size):
+    engine = engine_for(make(), max_batch_size=asked)
+    engine.start()
+    assert engine.batch_size == engine._batch.max_rows == size
+
+
 def test_attention_never_runs_on_cudnn():
     model, allowed = tiny.model(), set()
     model.model.norm.register_forward_hook(lambda *_: allowed.add(torch.backends.cuda.cudnn_sdp_enabled()))

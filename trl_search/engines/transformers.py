@@ -40,7 +40,9 @@ class TransformersEngine(SteppedEngine):
     def __init__(self, source: ModelSource):
         super().__init__()
         self.source = source
-        self.batch_size = source.engine.max_batch_size or (64 if source.device.type == "cpu" else 256)
+        self.batch_size = source.engine.max_batch_size or 256
+        if source.sees_images:
+            self._spare_the_host()
         self._undo = ExitStack()
 
     def unsupported(self, sampling: Sampling) -> list[str]:
@@ -115,12 +117,18 @@ class TransformersEngine(SteppedEngine):
             return lambda rows: ContinuousBatch(base, rows, int(pages * rows / self.batch_size), trial, attention)
 
         config._attn_implementation = attention
+        self._spare_the_host()
         try:
             require_expected(try_padding(base, ids), or_else="its cache is not all that it remembers")
         except Exception as reason:
             logger.warning("Each batch also waits for its longest rollout: %s.", reason)
             return partial(FixedBatch, model)
         return partial(PaddedBatch, base)
+
+    def _spare_the_host(self) -> None:
+        """Only the batch size bounds image tensors and padded caches, and a CPU that runs out cannot try again."""
+        if self.source.device.type == "cpu":
+            self.batch_size = self.source.engine.max_batch_size or 64
 
     def _pack_weights(self, model: Any) -> None:
         """Keep linear layers' weights in oneDNN's layout too. Otherwise it converts them for every token."""
