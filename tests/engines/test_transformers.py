@@ -170,6 +170,19 @@ def test_running_out_of_memory_halves_the_batch_and_loses_nothing(architecture, 
     assert "going on with 2 rollouts" in caplog.text
 
 
+def test_running_out_of_memory_while_freeing_a_finished_row_loses_nothing(monkeypatch):
+    release, failures = PagedCache.release, [torch.OutOfMemoryError()]
+
+    def fails_once(self, tables):
+        if tables and failures:
+            raise failures.pop()
+        release(self, tables)
+
+    monkeypatch.setattr(PagedCache, "release", fails_once)
+    assert_same_as_generate(tiny.model())
+    assert not failures
+
+
 def test_a_shared_prompt_is_computed_once():
     model, tokens = tiny.model(), []
     engine = engine_for(model)

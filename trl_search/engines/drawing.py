@@ -135,8 +135,8 @@ def _cut(probs: torch.Tensor, settings: dict[str, torch.Tensor]) -> None:
 
 def _pick(masses: torch.Tensor, chance: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """The entry in which `chance` of a line's mass is reached, and how far into it. Both are above 0 and at most 1."""
-    running = masses.cumsum(-1)
-    target = chance * running[:, -1:]
-    index = torch.searchsorted(running, target).clamp(max=masses.shape[1] - 1)
+    running = masses.cumsum(-1) * (masses > 0)  # A GPU's sum can rise by rounding at an entry that has no mass.
+    target = chance * running.amax(-1, keepdim=True)
+    index = (running >= target).int().argmax(-1, keepdim=True)
     beyond = (running.gather(1, index) - target) / masses.gather(1, index)
     return index, (1 - beyond).clamp(1e-7, 1)

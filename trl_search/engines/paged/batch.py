@@ -57,11 +57,17 @@ class ContinuousBatch:
                 self._prefixes.add(row.identity()[:-1], self._cache.read(table.pages))
                 self._trim_prefixes()
         finished = [row for row in rows if row.completion]
-        self._cache.release([self._running.pop(row) for row in finished])
+        self._release(finished)
         return finished
 
     def unfinished(self) -> list[Generation]:
         return [*self._running, *self.waiting]
+
+    def _release(self, rows: list[Generation]) -> None:
+        """Moving pages can run out of memory, and until it is done the rows must count as `unfinished`."""
+        self._cache.release([self._running[row] for row in rows])
+        for row in rows:
+            del self._running[row]
 
     def _pages_needed(self) -> int:
         return sum(pages_for(len(row.ids)) for row in self._running)
@@ -72,8 +78,7 @@ class ContinuousBatch:
     def _make_room(self) -> None:
         """When the cache is full, the newest rows go back to wait. They keep their tokens."""
         while len(self._running) > 1 and self._pages_needed() > self._cache.max_pages:
-            row, table = self._running.popitem()
-            self._cache.release([table])
+            self._release([row := next(reversed(self._running))])
             self.waiting.appendleft(row)
 
     def _admit(self) -> None:
