@@ -11,15 +11,17 @@ from tests import tiny
 from tests.fakes import ScriptedEngine, builder, problems
 from tests.record.test_resume import OpeningsConfig
 from tests.search.test_adaptive import overthinker
-from trl_search import AdaSTaRConfig, BranchDPOConfig, SearchConfig, SearchRun
+from trl_search import AdaSTaRConfig, BranchDPOConfig, SearchConfig, SearchRun, answer_reward
 from trl_search.engines.model import ModelSource
 from trl_search.errors import InputError
 from trl_search.problems.reader import ProblemReader
 from trl_search.problems.store import ProblemSet
 from trl_search.record.log import LogWriter
+from trl_search.rewards.identity import identify
 from trl_search.trainers.adastar.state import AdaSTaRState
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1"
+FORMAT_2 = FORMAT_1.with_name("format-2")
 
 
 def test_a_build_with_continued_rollouts_exports_and_regrades(tmp_path):
@@ -110,3 +112,21 @@ def test_an_adastar_state_loads_for_the_same_problems():
     state = AdaSTaRState.load(FORMAT_1, ProblemSet(ProblemReader(problems(6), SearchConfig("unused"))).fingerprint)
     assert (state.iteration, state.last_step, state.cursor, len(state.examples)) == (2, 5, 2, 6)
     assert state.queue.order.tolist() == [5, 4, 1, 0, 3, 2]
+
+
+def test_a_build_of_format_2_has_its_strategy_scores_sides_and_student(tmp_path):
+    run = SearchRun(shutil.copytree(FORMAT_2 / "build", tmp_path / "run")).export()
+    assert (run.stats["rows"], run.stats["unfinished"]) == ({"sft": 4, "dpo": 6, "stepwise": 9, "rollouts": 9}, 0)
+    assert (
+        run.rollouts[0]["scores"] == {"answer_reward": 1, "coin_reward": 0} and len(run.load("rollouts", "test")) == 3
+    )
+    assert run.sft[0]["completion"].startswith("We halve keep add")
+    settings = run.record.read_settings()
+    columns = next(iter(run.record.problems(settings))).columns
+    assert (columns["day"], columns["raw"], columns["mongo"]) == (date(2020, 1, 2), b"\xff", {"$date": "soon"})
+    assert settings.rewards[0]["fingerprint"] == identify(answer_reward).fingerprint
+
+
+def test_an_adastar_state_of_format_2_has_its_endings():
+    state = AdaSTaRState.load(FORMAT_2, ProblemSet(ProblemReader(problems(6), SearchConfig("unused"))).fingerprint)
+    assert {example.ending for example in state.examples} == {"<|im_end|>"}
