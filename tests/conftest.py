@@ -1,3 +1,4 @@
+import logging
 import os
 import socket
 
@@ -21,6 +22,15 @@ def datasets_cache(tmp_path_factory):
     import datasets
 
     datasets.config.HF_DATASETS_CACHE = os.environ["HF_DATASETS_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def logging_as_imported():
+    """A command sets up its own logging, which would outlast its test."""
+    yield
+    logger = logging.getLogger("trl_search")
+    logger.handlers, logger.propagate = [], True
+    logger.setLevel(logging.NOTSET)
 
 
 @pytest.fixture

@@ -193,10 +193,7 @@ def test_an_engine_may_be_a_dictionary_of_options(model_dir):
             SearchDatasetBuilder(model_dir, wrong)
 
 
-def test_the_first_prompt_and_reference_are_logged_as_the_model_and_the_checker_see_them(
-    model_dir, tmp_path, caplog, monkeypatch
-):
-    monkeypatch.setattr(logging.getLogger("trl_search"), "propagate", True)
+def test_the_first_prompt_and_reference_are_logged_as_the_model_and_the_checker_see_them(model_dir, tmp_path, caplog):
     row, engine = {"body": "Ana has 9.", "question": "What is 9 + 9?", "answer": "9*2\n#### 18"}, ScriptedEngine()
     with caplog.at_level(logging.INFO, "trl_search"):
         builder(model_dir, engine).build([row | {"answer": None}, row], SearchConfig(tmp_path, max_rollouts=1))

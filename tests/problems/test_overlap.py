@@ -11,8 +11,8 @@ import pytest
 from PIL import Image
 
 from trl_search.problems.config import ProblemConfig
+from trl_search.problems.overlap import index as overlap
 from trl_search.problems.overlap.index import CopyIndex, HeldOut
-from trl_search.problems.overlap.index import index as overlap
 from trl_search.problems.overlap.sides import assign_sides
 from trl_search.problems.overlap.wording import Wording
 from trl_search.problems.problem import Problem

@@ -166,8 +166,7 @@ def test_ids_are_those_in_users_run_folders():
     assert [problem.id for problem in read(rows)] == ["705bcdfa116e9276", "39691f5179276bc1"]
 
 
-def test_the_columns_are_logged(caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("trl_search"), "propagate", True)
+def test_the_columns_are_logged(caplog):
     row = {"body": "Ana has 9.", "question": "Twice?", "answer": "9*2\n#### 18", "note": "easy"}
     with caplog.at_level(logging.INFO, "trl_search"):
         read([row | {"answer": None}, row, *sums(2)], system_prompt="Be brief.")

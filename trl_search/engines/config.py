@@ -25,8 +25,8 @@ class EngineOptions:
 
     max_batch_size: int | None = option(
         None,
-        "Rollouts sampled at once. By default 256 with transformers (64 on a CPU), vLLM's own choice in process (256 "
-        "beside a trainer), 1,024 for each replica of a server, and 16 on a hosted API.",
+        "Rollouts sampled at once. By default 256 with transformers (on a CPU, 64 for some models), vLLM's own choice "
+        "in process (256 beside a trainer), 1,024 for each replica of a server, and 16 on a hosted API.",
     )
     use_vllm: bool = option(False, "Sample with vLLM.")
     vllm_mode: str = option(

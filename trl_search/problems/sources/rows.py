@@ -115,7 +115,7 @@ def _files_in(folder: Path, config: str | None, split: Split) -> list[Path]:
         and file.is_file()
         and not any(part.startswith((".", "__", "~$")) for part in file.relative_to(folder).parts)
     ]
-    if config and not any(file_type(file) in _SHEETS for file in files):
+    if config not in (None, "", "default") and not any(file_type(file) in _SHEETS for file in files):
         raise InputError(f"{folder} has no config {config!r}. To read one of its folders or files, name that.")
     if metadata := [file for file in files if file.name.startswith("metadata.")]:  # An image folder with splits.
         metadata = split.files(folder, metadata)
