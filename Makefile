@@ -5,7 +5,9 @@ TORCH ?=
 GPU_PYTHON ?=
 GPU_FLAGS ?=
 
-WITHOUT_MODELS = answers problems search rewards/test_rewards.py engines/test_llama_cpp.py
+# Tests that the version of transformers has little to do with.
+TESTED_ONCE = answers cli problems record search rewards/test_rewards.py engines/test_llama_cpp.py
+TESTED_ONCE += exports/test_hub.py exports/test_report.py test_install.py test_recipes.py
 
 .PHONY: demo test lint test-vllm test-gpu
 
@@ -23,7 +25,7 @@ lint: .venv/installed-dev
 # vLLM holds transformers back, so this environment also runs what uses it on the oldest version that we allow.
 test-vllm: .venv-vllm/installed
 	.venv-vllm/bin/pytest -m vllm
-	.venv-vllm/bin/pytest -n 2 --dist loadfile -m "not vllm and not launch" $(addprefix --ignore tests/,$(WITHOUT_MODELS))
+	.venv-vllm/bin/pytest -n 2 --dist loadfile -m "not vllm and not launch" $(addprefix --ignore tests/,$(TESTED_ONCE))
 
 test-gpu: $(if $(GPU_PYTHON),,.venv/installed)
 	$(or $(GPU_PYTHON),.venv/bin/python) -m benchmarks.gpu $(GPU_FLAGS)
