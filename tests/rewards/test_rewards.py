@@ -223,7 +223,7 @@ def test_rows_that_a_reward_cannot_handle_do_not_stop_a_run_or_its_resuming(mode
 
 def test_a_reward_that_never_worked_may_be_mended_without_a_regrade(model_dir, tmp_path):
     with pytest.raises(RunError, match="KeyError"):
-        builder(model_dir, reward_func=lambda **row: row["tests"]).build(
+        builder(model_dir, reward_func=[answer_reward, tiny.coin_reward, lambda **row: row["tests"]]).build(
             problems(2), SearchConfig(tmp_path, max_rollouts=3)
         )
     run = builder(model_dir, engine := ScriptedEngine()).build(problems(2), SearchConfig(tmp_path, max_rollouts=3))

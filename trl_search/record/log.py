@@ -152,6 +152,6 @@ def _apply(history: History, entry: dict[str, Any]) -> None:
             history.rollouts[rollout.number] = rollout
 
 
-def _progress(rollout: Rollout) -> tuple[int, int]:
+def _progress(rollout: Rollout) -> tuple[int, bool, int]:
     """A rollout is logged again when it goes on under a higher limit, or a reward that had failed grades it."""
-    return rollout.length_limit, len(rollout.scores)
+    return rollout.length_limit, rollout.reward is not None, len(rollout.scores)
