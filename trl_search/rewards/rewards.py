@@ -129,7 +129,9 @@ class Rewards:
         grading.calls.clear()  # Their callbacks lead back here, and the cycle would keep the images.
 
     def failed_on(self, rollout: Rollout) -> bool:
-        return rollout.verdict is Verdict.UNGRADED and any(each.name not in rollout.scores for each in self.each)
+        """Whether it is ungraded for another reason than that one of these very rewards gave `None`."""
+        undecided = None in rollout.scores.values() and set(rollout.scores) == {each.name for each in self.each}
+        return rollout.verdict is Verdict.UNGRADED and not undecided
 
     def count_earlier(self, graded: int) -> None:
         """Take into account the rollouts that the same rewards graded in an earlier part of the run."""
