@@ -1,17 +1,16 @@
 """The default engine against `generate`, on rows of one length that all run to the limit: `generate` at its best."""
 
 import torch
-from torch.nn.attention import sdpa_kernel
 
 from benchmarks.gpu.measure import Meter, ratios
 from benchmarks.gpu.models import random_ids
 from tests import tiny
 from tests.fakes import sample
 from trl_search import EngineConfig
+from trl_search.engines.architecture import without_cudnn_attention
 from trl_search.engines.base import Request, Sampling
 from trl_search.engines.model import ModelSource
 from trl_search.engines.transformers import TransformersEngine
-from trl_search.packing.attention import NOT_CUDNN
 
 NAME = "the engine against generate"
 CHECKED_TOKENS = 32
@@ -42,7 +41,7 @@ def with_engine(model, prompts, tokens, temperature):
 def with_generate(model, prompts, tokens, temperature):
     ids = prompts.to(model.device)
     drawing = {"do_sample": True, "temperature": temperature, "top_k": 0} if temperature else {}
-    with sdpa_kernel(NOT_CUDNN):  # cuDNN would build a graph for each new length.
+    with without_cudnn_attention():
         output = model.generate(
             ids, attention_mask=torch.ones_like(ids), max_new_tokens=tokens, eos_token_id=None, **drawing
         )

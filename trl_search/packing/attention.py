@@ -15,22 +15,19 @@ from typing import Any
 
 import torch
 from torch.backends.cuda import SDPAParams, can_use_flash_attention
-from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel
 from transformers.masking_utils import ALL_MASK_ATTENTION_FUNCTIONS, causal_mask_function
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 from transformers.utils.generic import is_flash_attention_requested
 
+from trl_search.engines.architecture import without_cudnn_attention
 from trl_search.packing.cpu_attention import CPUPathAttention
 from trl_search.packing.pack import Pack
 
 ATTENTION = "trl_search_pack"
 BLOCK = 512
 """The most queries in one masked call. Smaller blocks skip more of the mask's empty half."""
-
-# cuDNN builds and keeps a graph for each shape, and nearly every path has a new one.
-NOT_CUDNN = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH, SDPBackend.OVERRIDEABLE]
 
 current: ContextVar[tuple[Pack, str]] = ContextVar("current")
 """The pack that a model is about to read, and the model's own back end."""
@@ -125,7 +122,7 @@ def _in_masked_blocks(module: Any, query: Any, key: Any, value: Any, masks: _Pat
 
     def block(queries: Any, keys: Any, values: Any, first: int, oldest: int) -> Any:
         mask = make_mask(q_length=queries.shape[2], q_offset=first, kv_length=keys.shape[2], kv_offset=oldest)
-        with sdpa_kernel(NOT_CUDNN):
+        with without_cudnn_attention():
             return attend(module, queries, keys, values, mask.to(queries.device), **kwargs)[0]
 
     run: Callable[..., Any] = block
