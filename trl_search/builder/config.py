@@ -58,7 +58,7 @@ class SearchConfig(SearchOptions, SplitConfig):
     """Options of [`SearchDatasetBuilder.build`] and `trl-search build`."""
 
     kind: ClassVar[str] = "build"
-    exported = ("max_solutions", "max_pairs", "test_size", "keep_conversational")
+    exported = (*SearchOptions.row_options, "test_size", "keep_conversational")
 
     keep_conversational: bool = option(
         False, "Write bare conversations, even if the model's own template would not train on them as sampled."

@@ -49,3 +49,22 @@ class Evaluation(Tables):
             low, high = wilson_interval(mean, count)
             scores["accuracy" if k == 1 else f"pass@{k}"] = {"mean": mean, "low": low, "high": high}
         return {"scores": scores, "scored": count, "trained_on": self.settings.trained_on}
+
+
+def score_lines(stats: dict[str, Any]) -> list[str]:
+    scored = stats.get("scored", stats["problems"])
+    lines = [
+        f"{name}: {score['mean']:.1%} (95% interval {score['low']:.1%} to {score['high']:.1%}, {scored:,} problems)"
+        for name, score in stats["scores"].items()
+    ]
+    if stats["unfinished"] or stats["skipped"]:
+        lines.append(
+            f"Not scored: {stats['unfinished']:,} problems that lack some of their samples, and {stats['skipped']:,} "
+            "rows that were skipped."
+        )
+    if stats.get("trained_on"):
+        lines.append(
+            f"The model was trained on {stats['trained_on']:,} of these problems, or on near-copies of them, so the "
+            "score is too high. Keep a test set out of the training data with `exclude`."
+        )
+    return lines

@@ -9,6 +9,7 @@ from typing import Any
 
 from trl_search.exports.charts import difficulty_bars
 from trl_search.exports.commands import training_commands
+from trl_search.exports.evaluation import score_lines
 from trl_search.precision import computes_in_bf16
 from trl_search.record.settings import Settings
 
@@ -45,7 +46,7 @@ def _device_flags() -> list[str]:
 def _results(kind: str, stats: dict[str, Any]) -> list[str]:
     problems = f"{stats['problems']:,} problems"
     if kind == "eval":
-        return _scores(stats)
+        return score_lines(stats)
     if kind == "build":
         solutions = f"{stats['correct']:,} right solutions, {stats['distinct_correct']:,} of them distinct"
         return [f"Solved {stats['solved']:,} of {problems}, with {solutions}."]
@@ -55,25 +56,6 @@ def _results(kind: str, stats: dict[str, Any]) -> list[str]:
         f"Selected {stats['selected']:,} of {problems}. Failed iterations before a problem was solved:",
         *(f"{label:>10} {'#' * math.ceil(40 * count / tallest)} {count:,}" for label, count in bars.items()),
     ]
-
-
-def _scores(stats: dict[str, Any]) -> list[str]:
-    scored = stats.get("scored", stats["problems"])
-    lines = [
-        f"{name}: {score['mean']:.1%} (95% interval {score['low']:.1%} to {score['high']:.1%}, {scored:,} problems)"
-        for name, score in stats["scores"].items()
-    ]
-    if stats["unfinished"] or stats["skipped"]:
-        lines.append(
-            f"Not scored: {stats['unfinished']:,} problems that lack some of their samples, and {stats['skipped']:,} "
-            "rows that were skipped."
-        )
-    if stats.get("trained_on"):
-        lines.append(
-            f"The model was trained on {stats['trained_on']:,} of these problems, or on near-copies of them, so the "
-            "score is too high. Keep a test set out of the training data with `exclude`."
-        )
-    return lines
 
 
 def _warnings(settings: Settings, stats: dict[str, Any]) -> list[str]:

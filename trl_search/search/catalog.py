@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from trl_search.options import option, pick, require_choice, require_range
 from trl_search.search.adaptive import Adaptive
@@ -22,6 +22,9 @@ NAMES: dict[type[Strategy], str] = {
 
 @dataclass(kw_only=True)
 class SearchOptions(FastMCTSOptions):
+    row_options: ClassVar[tuple[str, ...]] = ("max_solutions", "max_pairs")
+    """Those that choose rows from a finished tree."""
+
     strategy: str = option("fastmcts", "How to search.", choices=["fastmcts", "adaptive", "rejection"])
     max_rollouts: int = option(33, "Rollouts for a problem at most. 33 is 16 iterations of FastMCTS.")
     max_solutions: int = option(5, "Rows of `sft` for a problem at most.")
