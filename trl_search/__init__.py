@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from trl_search.builder.config import SearchConfig as SearchConfig
     from trl_search.builder.run import SearchRun as SearchRun
     from trl_search.engines.config import EngineConfig as EngineConfig
+    from trl_search.exports.comparison import compare as compare
     from trl_search.rewards.answer import answer_reward as answer_reward
     from trl_search.rewards.judge import JudgeReward as JudgeReward
     from trl_search.trainers.adastar.config import AdaSTaRConfig as AdaSTaRConfig
@@ -33,6 +34,7 @@ _MODULES = {
     "SearchRun": "builder.run",
     "answer_reward": "rewards.answer",
     "check_answer": "answers.check",
+    "compare": "exports.comparison",
 }
 __all__ = list(_MODULES)
 

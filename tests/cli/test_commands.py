@@ -40,7 +40,7 @@ def run(*words):
         return script.main(*script.make_parser().parse_args_and_config(words[2:]))
 
 
-@pytest.mark.parametrize("command", [[], ["build"], ["filter"], ["eval"], ["export"], ["push"]])
+@pytest.mark.parametrize("command", [[], ["build"], ["filter"], ["eval"], ["compare"], ["export"], ["push"]])
 def test_help_imports_nothing_heavy(command):
     result = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", "trl_search", *command, "--help"], capture_output=True, text=True
@@ -56,7 +56,7 @@ def test_every_command_has_help_and_refuses_a_mistyped_option(command, capsys):
     assert f"usage: trl-search {command}" in capsys.readouterr().out
     needed = (
         ["run"]
-        if COMMANDS[command][0] == "runs"
+        if COMMANDS[command][0] in ("runs", "compare")
         else ["--output_dir", "x"] + ["--use_cpu"] * (COMMANDS[command][0] == "train")
     )
     with pytest.raises(SystemExit, match="Unknown option --max_problem\\."):
@@ -68,7 +68,7 @@ def test_the_public_names():
     assert set(trl_search.__all__) == {
         *("SearchDatasetBuilder", "SearchRun", "SearchConfig", "DifficultyConfig", "EvalConfig", "EngineConfig"),
         *("AdaSTaRTrainer", "AdaSTaRConfig", "BranchDPOTrainer", "BranchDPOConfig"),
-        *("check_answer", "answer_reward", "JudgeReward"),
+        *("check_answer", "answer_reward", "JudgeReward", "compare"),
     }
 
 

@@ -12,6 +12,7 @@ COMMANDS = {
     "build": ("search", "Search for solutions, and write SFT and DPO data"),
     "filter": ("search", "Measure difficulty, and keep the hard problems"),
     "eval": ("search", "Measure accuracy and pass@k"),
+    "compare": ("compare", "Set evaluations side by side, and test their differences"),
     "adastar": ("train", "Train a model on its own right solutions"),
     "dpo": ("train", "Train with Branch-DPO"),
     "export": ("runs", "Write a run's datasets again, with other caps or verdicts"),

@@ -6,25 +6,17 @@ from collections.abc import Iterator
 from typing import Any
 
 from trl_search.exports.shape import TEXT, Row
+from trl_search.exports.significance import wilson_estimate
 from trl_search.exports.tables import Tables
 from trl_search.problems.problem import Problem
 from trl_search.record.record import Record
 from trl_search.record.settings import Settings
 from trl_search.search.tree import Tree, Verdict
 
-Z = 1.959964
-
 
 def pass_at(k: int, right: int, samples: int) -> float:
     """The chance that `k` of the samples, drawn without replacement, hold a right one."""
     return 1 - math.comb(samples - right, k) / math.comb(samples, k)
-
-
-def wilson_interval(mean: float, count: int) -> tuple[float, float]:
-    """95%, over problems. Exact scores of 0 and 1 vary the most, so for fractional ones it errs on the wide side."""
-    centre = mean + Z**2 / (2 * count)
-    spread = Z * math.sqrt(max(0.0, mean * (1 - mean)) / count + Z**2 / (4 * count**2))
-    return max(0.0, (centre - spread) / (1 + Z**2 / count)), min(1.0, (centre + spread) / (1 + Z**2 / count))
 
 
 class Evaluation(Tables):
@@ -46,8 +38,7 @@ class Evaluation(Tables):
         samples, count, scores = self.options["num_samples"], self._problems_by_right.total(), {}
         for k in sorted({2**power for power in range(samples.bit_length())} | {samples}) if count else ():
             mean = sum(pass_at(k, right, samples) * times for right, times in self._problems_by_right.items()) / count
-            low, high = wilson_interval(mean, count)
-            scores["accuracy" if k == 1 else f"pass@{k}"] = {"mean": mean, "low": low, "high": high}
+            scores["accuracy" if k == 1 else f"pass@{k}"] = wilson_estimate(mean, count)._asdict()
         return {"scores": scores, "scored": count, "trained_on": self.settings.trained_on}
 
 

@@ -66,6 +66,14 @@ class Problem:
         except BadProblem:
             return 0.0
 
+    def question_id(self, instruction: str, system_prompt: str | None) -> str:
+        """Like `id`, but the same whatever `instruction` and `system_prompt` a run has added."""
+        *earlier, last = self.messages
+        if earlier and earlier[0]["role"] == "system" and content_text(earlier[0]["content"]) == system_prompt:
+            del earlier[0]
+        question = {**last, "content": self.text.removesuffix(f"\n\n{instruction}")}
+        return _identify([*earlier, question], self.images, self.tools)
+
     def new_tree(self) -> Tree:
         return Tree(self.id, self.chance)
 

@@ -50,6 +50,12 @@ class Record:
                 history = History() if problem.skipped else log.history(problem.id)
                 yield problem, history.grow_tree(problem), history
 
+    def make_readable(self) -> None:
+        """Migrate an older record. A current one is not locked, so it can be read while a job writes it."""
+        if self._stored_settings()["format"] < FORMAT:
+            with self.locked():
+                pass
+
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Held by one job at a time. The operating system releases it when the job dies."""
