@@ -11,6 +11,7 @@ from trl_search.engines.config import EngineConfig
 from trl_search.engines.templates import ChatTemplate
 from trl_search.errors import InputError
 from trl_search.files import public_name
+from trl_search.hub_kernels import avoid_unreachable_kernels
 from trl_search.precision import best_dtype
 
 
@@ -159,6 +160,7 @@ class ModelSource:
             return self.loaded
         from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
 
+        avoid_unreachable_kernels()
         auto_class = AutoModelForImageTextToText if self.sees_images else AutoModelForCausalLM
         model = self._read(auto_class, self.base_name, dtype=self.dtype, device_map=self._device_map(auto_class))
         if self.adapter:

@@ -11,11 +11,19 @@ from trl_search.engines.base import Images
 
 
 def upload(arrays: Sequence[Any], device: torch.device, dtype: torch.dtype = torch.long) -> list[torch.Tensor]:
-    """Arrays or lists of any shapes, as tensors on `device`, in one copy: the host waits for each."""
+    """Arrays or lists of any shapes, as tensors on `device`, in one copy. Only for CUDA is it safe not to wait."""
     arrays = [np.asarray(array) for array in arrays]
-    joined = torch.from_numpy(np.concatenate(arrays, axis=None)).to(dtype).to(device)
-    parts = joined.split([array.size for array in arrays])
-    return [part.view(array.shape) for part, array in zip(parts, arrays, strict=True)]
+    return split(join(arrays).to(dtype).to(device, non_blocking=device.type == "cuda"), arrays)
+
+
+def join(arrays: Sequence[np.ndarray]) -> torch.Tensor:
+    return torch.from_numpy(np.concatenate(arrays, axis=None))
+
+
+def split(joined: torch.Tensor, like: Sequence[np.ndarray]) -> list[torch.Tensor]:
+    """Views that undo `join`."""
+    parts = joined.split([array.size for array in like])
+    return [part.view(array.shape) for part, array in zip(parts, like, strict=True)]
 
 
 def prompt_inputs(model: Any, ids: Sequence[int], images: Images | None) -> dict[str, torch.Tensor]:

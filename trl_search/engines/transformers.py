@@ -20,7 +20,8 @@ from trl_search.engines.base import Completion, Request, Sampling
 from trl_search.engines.drawing import EXTRA_OPTIONS, require_extra_in_range
 from trl_search.engines.fixed import FixedBatch
 from trl_search.engines.generation import Generation
-from trl_search.engines.memory import cache_memory, free_memory
+from trl_search.engines.layers import faster_layers
+from trl_search.engines.memory import cache_memory
 from trl_search.engines.model import ModelSource
 from trl_search.engines.padded import PaddedBatch, try_padding
 from trl_search.engines.paged.attention import ATTENTION
@@ -58,8 +59,7 @@ class TransformersEngine(SteppedEngine):
         model.eval()
         self._swap(base, "generation_config", GenerationConfig())
         with self._sampling_mode():
-            if base.device.type == "cpu":
-                self._pack_weights(base)
+            self._undo.enter_context(faster_layers(base, self.batch_size))
             self._make_batch = self._choose_batching(model, base)
         self._batch = self._make_batch(self.batch_size)
 
@@ -130,27 +130,9 @@ class TransformersEngine(SteppedEngine):
         if self.source.device.type == "cpu":
             self.batch_size = self.source.engine.max_batch_size or 64
 
-    def _pack_weights(self, model: Any) -> None:
-        """Keep linear layers' weights in oneDNN's layout too. Otherwise it converts them for every token."""
-        layers = [layer for layer in model.modules() if type(layer) is torch.nn.Linear]
-        size = sum(layer.weight.nbytes for layer in layers)
-        if not torch.cpu.get_capabilities().get("avx512_bf16") or size > free_memory(model.device) / 3:
-            return
-        for layer in layers:
-            if layer.weight.dtype in (torch.bfloat16, torch.float32) and "forward" not in vars(layer):
-                dtype = torch.bfloat16 if torch.is_autocast_enabled("cpu") else layer.weight.dtype
-                weight = torch.ops.mkldnn._reorder_linear_weight(layer.weight.to(dtype), self.batch_size)
-                bias = None if layer.bias is None else layer.bias.to(dtype)
-                layer.forward = partial(_packed_linear, weight, bias)  # type: ignore[method-assign]
-                self._undo.callback(delattr, layer, "forward")
-
     def _swap(self, owner: Any, name: str, value: Any) -> None:
         self._undo.callback(setattr, owner, name, getattr(owner, name))
         setattr(owner, name, value)
-
-
-def _packed_linear(weight: torch.Tensor, bias: torch.Tensor | None, inputs: torch.Tensor) -> torch.Tensor:
-    return torch.ops.mkldnn._linear_pointwise.default(inputs.to(weight.dtype), weight, bias, "none", [], "")
 
 
 @cache

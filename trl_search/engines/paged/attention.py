@@ -1,23 +1,18 @@
-"""Attention over a paged cache, plugged into transformers' own models.
-
-One forward pass takes the new tokens of all rows as one sequence: first the prompt tokens of the rows that are being
-read in (the prefills), then the last token of every row.
-"""
+"""Attention over a paged cache, plugged into transformers' own models."""
 
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch.nn.functional import embedding_bag, scaled_dot_product_attention
 from torch.utils._pytree import tree_map_only
 from transformers import AttentionInterface, AttentionMaskInterface
 
 from trl_search.engines.architecture import run_forward
-from trl_search.engines.paged.cache import PAGE, PagedCache, PageTable
-from trl_search.engines.transfer import upload
+from trl_search.engines.paged.cache import PAGE, PagedCache
+from trl_search.engines.paged.places import Prefill
 
 ATTENTION = "trl_search_pages"
 
@@ -28,26 +23,23 @@ Visible = Callable[..., torch.Tensor]
 """A model's own rule for which positions a kind of layer sees, so that sliding windows and chunks hold."""
 
 
-def forward(
-    model: Any, cache: PagedCache, tables: Sequence[PageTable], new_ids: Sequence[Sequence[int]]
+def run_pass(
+    model: Any, cache: PagedCache, places: list[torch.Tensor], prefills: Sequence[Prefill] = ()
 ) -> torch.Tensor:
-    """Append `new_ids` to `tables`, which must be all that own pages. Returns the logits after each."""
-    for table, ids in zip(tables, new_ids, strict=True):
-        cache.reserve(table, table.length + len(ids))
-    current = _Pass(cache, tables, new_ids, model.device)
+    """Store the tokens' keys and values, and return each row's logits. `places` are the arrays of `Places`."""
+    current = _Pass(cache, places, prefills)
     running = _PASS.set(current)
     try:
         ids, positions = current.ids[None], current.told_positions[None]
         inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids), "position_ids": positions}
-        logits = run_forward(model, None, inputs, len(tables))
+        return run_forward(model, None, inputs, current.rows)[0]
     finally:
         _PASS.reset(running)
-    for table, ids in zip(tables, new_ids, strict=True):
-        table.length += len(ids)
-    return logits[0]
 
 
-class _Prefill(NamedTuple):
+class _Reading(NamedTuple):
+    """A prefill, on the device."""
+
     span: slice
     pages: torch.Tensor
     mask: torch.Tensor
@@ -71,34 +63,17 @@ class _Layout(NamedTuple):
     """For each place in the grid, whether it is no gap."""
     bias: torch.Tensor
     """`[row, 1, position]`: 0 where the row's last token sees, and minus infinity elsewhere."""
-    prefills: list[_Prefill]
+    prefills: list[_Reading]
 
 
 class _Pass:
-    """Where the tokens of one forward pass belong. Worked out once, and used by every layer."""
+    """What every layer of one forward pass shares."""
 
-    def __init__(
-        self, cache: PagedCache, tables: Sequence[PageTable], new_ids: Sequence[Sequence[int]], device: torch.device
-    ):
-        self.cache, self.rows, self.calls = cache, len(tables), 0
+    def __init__(self, cache: PagedCache, places: list[torch.Tensor], prefills: Sequence[Prefill]):
+        (self.ids, self._positions, self.told_positions, self._pages), self._grid, (self._owners, self._ranks) = places
+        self.cache, self.rows, self.calls = cache, len(self._grid), 0
+        self._prefills = prefills
         self._layouts: dict[tuple[Visible, int, torch.device], _Layout] = {}
-        self._prefills: list[tuple[int, slice, int]] = []
-        places: list[tuple[PageTable, int, int]] = []
-        last_places = []
-        grid = np.full((len(tables), max(len(table.pages) for table in tables)), -1)
-        for row, (table, ids) in enumerate(zip(tables, new_ids, strict=True)):
-            if len(ids) > 1:
-                self._prefills.append((row, slice(len(places), len(places) + len(ids) - 1), len(table.pages)))
-                places += [(table, position, token) for position, token in enumerate(ids[:-1], table.length)]
-            last_places.append((table, table.length + len(ids) - 1, ids[-1]))
-            grid[row, : len(table.pages)] = table.pages
-        tokens = [
-            (token, position, position + table.shift, table.pages[position // PAGE])
-            for table, position, token in places + last_places
-        ]
-        owners, ranks = np.divmod(grid.argsort(axis=None)[-len(cache.owners) :], grid.shape[1])
-        by_token, self._grid, self._owners, self._ranks = upload([np.array(tokens).T, grid, owners, ranks], device)
-        self.ids, self._positions, self.told_positions, self._pages = by_token
 
     def layout(self, visible: Visible, heads: int, device: torch.device) -> _Layout:
         if (key := (visible, heads, device)) not in self._layouts:
@@ -123,7 +98,7 @@ class _Pass:
             from_grid=((self._owners[:, None] * heads + head) * width + self._ranks[:, None]).flatten(),
             filled=lines >= 0,
             bias=torch.where(sees(slice(-self.rows, None), width), 0.0, -torch.inf).half()[:, None],
-            prefills=[_Prefill(span, grid[row, :pages], sees(span, pages)) for row, span, pages in self._prefills],
+            prefills=[_Reading(span, grid[row, :pages], sees(span, pages)) for row, span, pages in self._prefills],
         )
 
     def attend(
@@ -140,7 +115,7 @@ class _Pass:
     def _next_stores(
         self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float
     ) -> list[torch.Tensor]:
-        stores, used = self.cache.stores, len(self.cache.owners)
+        stores, used = self.cache.stores, len(self._owners)
         if self.calls == len(stores):
             # Scores come out in the keys' dtype. In some layers they run into thousands, and only float32 ranks them.
             bound = query.float().norm(dim=-1).max() * key.float().norm(dim=-1).max() * scale
@@ -152,7 +127,7 @@ class _Pass:
 
 
 def _attend_prefill(
-    query: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, prefill: _Prefill, scale: float
+    query: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, prefill: _Reading, scale: float
 ) -> torch.Tensor:
     """The key heads are the batch: with `enable_gqa` and a mask, CUDA would hold all the scores at once."""
     query = query.unflatten(1, (keys.shape[1], -1)).permute(1, 2, 0, 3).to(values.dtype)

@@ -9,13 +9,16 @@ import torch
 from trl_search.engines.base import Images
 from trl_search.engines.drawing import draw_tokens
 from trl_search.engines.generation import Generation
-from trl_search.engines.paged.attention import forward
 from trl_search.engines.paged.cache import PagedCache, PageTable, pages_for
 from trl_search.engines.paged.images import ImagePrompt, read_image_prompt
 from trl_search.engines.paged.prefixes import PrefixStore, shared_length
+from trl_search.engines.paged.runner import Runner
 
-PREFILL_TOKENS = 2048
+PREFILL_TOKENS = 4096
 """Prompt tokens in one forward pass, which bounds its activations."""
+
+PREFILL_STEPS = 3
+"""A step with prefills cannot be replayed, and so takes as long as this many more steps that can."""
 
 WORTH_WAITING = 16
 """Shared tokens for which a row waits a step, to copy them from the row that is computing them."""
@@ -33,6 +36,9 @@ class ContinuousBatch:
         self.waiting: deque[Generation] = deque()
         self._running: dict[Generation, PageTable] = {}
         self._cache = PagedCache(like, max_pages * 7 // 8)
+        self._runner = Runner(model, self._cache)
+        self._idle_places = 0
+        """Summed over the steps for which a prefill has been put off."""
         self._attention = attention
         self._image_prompts: WeakKeyDictionary[Images, ImagePrompt] = WeakKeyDictionary()
         self._prefixes = PrefixStore(2 * max_rows)
@@ -44,7 +50,7 @@ class ContinuousBatch:
         self._trim_prefixes()
         rows, tables = list(self._running), list(self._running.values())
         new_ids = [row.ids[table.length : table.length + PREFILL_TOKENS] for row, table in self._running.items()]
-        logits = forward(self.model, self._cache, tables, new_ids)
+        logits = self._runner.forward(tables, new_ids)
 
         ready = [index for index, row in enumerate(rows) if tables[index].length == len(row.ids)]
         if len(ready) < len(rows):
@@ -91,9 +97,11 @@ class ContinuousBatch:
             wanted = pages_needed + pages_for(len(self.waiting[0].ids)) + len(self._running)
             if self._running and wanted > self._cache.max_pages:
                 break
-            row = self.waiting.popleft()
-            ids = row.identity()
+            ids = self.waiting[0].identity()
             known, pages = self._prefixes.longest(ids[:-1])
+            if len(ids) - known > 1 and not tokens and self._puts_off_prefills():
+                break
+            row = self.waiting.popleft()
             if not row.request.images and any(
                 shared_length(ids, other) > known + WORTH_WAITING + 1 for other in prefilling
             ):
@@ -112,9 +120,18 @@ class ContinuousBatch:
                 self._trim_prefixes()
                 self._cache.reserve(table, known)
                 self._cache.write(table.pages, pages)
-            prefilling.append(ids)
-            tokens += len(ids) - known
+            if len(ids) - known > 1:
+                prefilling.append(ids)
+                tokens += len(ids) - known
         self.waiting.extendleft(reversed(postponed))
+
+    def _puts_off_prefills(self) -> bool:
+        """They are gathered until the empty places have cost as much as a step with prefills would."""
+        self._idle_places += min(len(self.waiting), self.max_rows - len(self._running))
+        if self._runner.replays and self._idle_places < PREFILL_STEPS * len(self._running):
+            return True
+        self._idle_places = 0
+        return False
 
 
 def try_paging(model: Any, cache: PagedCache, ids: list[int]) -> torch.Tensor:
@@ -122,7 +139,7 @@ def try_paging(model: Any, cache: PagedCache, ids: list[int]) -> torch.Tensor:
 
     That exposes any layer that mixes tokens outside attention.
     """
-    tables = [PageTable(), PageTable()]
+    runner, tables = Runner(model, cache, may_replay=False), [PageTable(), PageTable()]
     for piece in (ids[:-3], ids[-3:-1], ids[-1:]):
-        logits = forward(model, cache, tables, [piece[::-1] + ids[:1], piece])
+        logits = runner.forward(tables, [piece[::-1] + ids[:1], piece])
     return logits[1]

@@ -21,6 +21,7 @@ from trl import SFTTrainer
 from trl_search.errors import InputError, RunError
 from trl_search.exports.citations import PAPERS
 from trl_search.exports.parquet import read_files
+from trl_search.hub_kernels import avoid_unreachable_kernels
 from trl_search.options import pick
 from trl_search.problems.overlap.wording import Wording
 from trl_search.problems.reader import ProblemReader
@@ -82,6 +83,7 @@ class AdaSTaRTrainer(SavingMixin, SFTTrainer):
         curriculum: Curriculum | None = None,
         **kwargs: Any,
     ):
+        avoid_unreachable_kernels()
         args = as_adastar_config(args)
         if train_dataset is None:
             raise InputError("`train_dataset` is required.")

@@ -11,6 +11,7 @@ from trl.trainer.utils import global_then_local_main_first
 
 from trl_search.engines.templates import ChatTemplate
 from trl_search.exports.citations import PAPERS
+from trl_search.hub_kernels import avoid_unreachable_kernels
 from trl_search.packing.pack import IGNORE
 from trl_search.packing.packer import Packer
 from trl_search.trainers.branch_dpo.config import BranchDPOConfig, without_default_length
@@ -48,6 +49,7 @@ class BranchDPOTrainer(SavingMixin, DPOTrainer):
 
     @wraps(DPOTrainer.__init__)  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any):
+        avoid_unreachable_kernels()
         self._packer = Packer(self)
         given = inspect.signature(DPOTrainer.__init__).bind(self, *args, **kwargs)
         self._has_tree_pairs = has_column(given.arguments.get("train_dataset"), "prefix")
