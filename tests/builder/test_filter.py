@@ -8,7 +8,8 @@ from tests import tiny
 from tests.fakes import ScriptedEngine, builder, problems, solver
 from trl_search import DifficultyConfig, EvalConfig, SearchConfig, SearchDatasetBuilder, answer_reward
 from trl_search.errors import BadProblem, InputError
-from trl_search.exports.evaluation import pass_at, wilson_interval
+from trl_search.exports.evaluation import pass_at
+from trl_search.exports.significance import wilson_estimate
 
 
 def by_remainder(n):
@@ -145,8 +146,8 @@ def test_evaluation_gives_pass_at_k_with_intervals_and_keeps_the_outputs(model_d
 
 def test_the_estimators():
     assert pass_at(2, right=1, samples=4) == 0.5
-    assert wilson_interval(0.5, 100) == pytest.approx((0.4038, 0.5962), abs=1e-4)
-    assert wilson_interval(0, 10) == pytest.approx((0, 0.2775), abs=1e-4)
+    assert wilson_estimate(0.5, 100) == pytest.approx((0.5, 0.4038, 0.5962), abs=1e-4)
+    assert wilson_estimate(0, 10) == pytest.approx((0, 0, 0.2775), abs=1e-4)
 
 
 def test_a_base_models_selection_is_not_wrapped_a_second_time(model_dir, tmp_path):
