@@ -74,12 +74,4 @@ def builder(model_dir, engine=None, **kwargs):
 
 
 def sample(engine, requests):
-    """Run requests to their end on any engine."""
-    engine.start()
-    try:
-        futures = [engine.submit(request) for request in requests]
-        while engine.work():
-            pass
-        return [future.result() for future in futures]
-    finally:
-        engine.close()
+    return engine.complete(requests)

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from trl_search.trainers.adastar.trainer import AdaSTaRTrainer as AdaSTaRTrainer
     from trl_search.trainers.branch_dpo.config import BranchDPOConfig as BranchDPOConfig
     from trl_search.trainers.branch_dpo.trainer import BranchDPOTrainer as BranchDPOTrainer
+    from trl_search.trainers.grpo.config import SearchGRPOConfig as SearchGRPOConfig
+    from trl_search.trainers.grpo.trainer import SearchGRPOTrainer as SearchGRPOTrainer
 
 # Imported on first use, so that checking an answer or asking for help does not wait for torch.
 _MODULES = {
@@ -31,6 +33,8 @@ _MODULES = {
     "JudgeReward": "rewards.judge",
     "SearchConfig": "builder.config",
     "SearchDatasetBuilder": "builder.builder",
+    "SearchGRPOConfig": "trainers.grpo.config",
+    "SearchGRPOTrainer": "trainers.grpo.trainer",
     "SearchRun": "builder.run",
     "answer_reward": "rewards.answer",
     "check_answer": "answers.check",

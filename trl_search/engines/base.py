@@ -112,3 +112,14 @@ class Engine(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Drop unfinished requests and undo `start`."""
+
+    def complete(self, requests: Sequence[Request]) -> list[Completion]:
+        """Start, sample all of `requests`, and close."""
+        try:
+            self.start()
+            futures = [self.submit(request) for request in requests]
+            while self.work():
+                pass
+            return [future.result() for future in futures]
+        finally:
+            self.close()

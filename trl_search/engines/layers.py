@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch.nn.functional import rms_norm
+from torch.nn.functional import linear, rms_norm
 
 from trl_search.engines.memory import free_memory
 
@@ -17,9 +17,12 @@ Forward = Callable[[torch.Tensor], torch.Tensor]
 def faster_layers(model: Any, rows: int) -> Iterator[None]:
     """A layer whose `forward` someone else has replaced, as accelerate's hooks do, is left alone."""
     layers = [layer for layer in model.modules() if "forward" not in vars(layer)]
-    faster = _fused_norms(layers) if model.device.type == "cuda" else {}
-    if model.device.type == "cpu":
-        faster |= _packed_linears(layers, rows)
+    linears = [layer for layer in layers if type(layer) is torch.nn.Linear]
+    faster: dict[Any, Forward] = {}
+    if model.device.type == "cuda":
+        faster = _fused_norms(layers) | _cast_linears(linears, model.device)
+    elif model.device.type == "cpu":
+        faster = _packed_linears(linears, rows)
     with ExitStack() as undo:
         for layer, forward in faster.items():
             layer.forward = forward
@@ -46,11 +49,22 @@ def _norm(layer: Any, inputs: torch.Tensor, *more: Any, **named: Any) -> torch.T
     return rms_norm(inputs, layer.weight.shape, layer.weight, layer.variance_epsilon)
 
 
-def _packed_linears(layers: list[Any], rows: int) -> dict[Any, Forward]:
+def _cast_linears(linears: list[Any], device: torch.device) -> dict[Any, Forward]:
+    """Keep float32 weights in autocast's dtype too. Otherwise it converts them for every token."""
+    wide = [layer for layer in linears if layer.weight.dtype == torch.float32]
+    if not torch.is_autocast_enabled("cuda") or not _has_room_for(wide, device):
+        return {}
+    dtype = torch.get_autocast_dtype("cuda")
+    return {layer: partial(linear, weight=layer.weight.to(dtype), bias=layer.bias) for layer in wide}
+
+
+def _has_room_for(linears: list[Any], device: torch.device) -> bool:
+    return sum(layer.weight.nbytes for layer in linears) < free_memory(device) / 3
+
+
+def _packed_linears(linears: list[Any], rows: int) -> dict[Any, Forward]:
     """Keep the weights in oneDNN's layout too. Otherwise it converts them for every token."""
-    linears = [layer for layer in layers if type(layer) is torch.nn.Linear]
-    size = sum(layer.weight.nbytes for layer in linears)
-    if not torch.cpu.get_capabilities().get("avx512_bf16") or size > free_memory(torch.device("cpu")) / 3:
+    if not torch.cpu.get_capabilities().get("avx512_bf16") or not _has_room_for(linears, torch.device("cpu")):
         return {}
     packed: dict[Any, Forward] = {}
     for layer in linears:

@@ -33,6 +33,8 @@ def packed(model: Any, pack: Pack) -> Iterator[None]:
             config._attn_implementation = attention.ATTENTION
             count = kwargs.get("num_items_in_batch")
             count = max(1, int((pack.score_at >= 0).sum() if count is None else count))
+            if (support := kwargs.get("support_ids")) is not None:  # This needs a pack with unmerged scores.
+                kwargs = kwargs | {"support_ids": support[:, 1:][pack.score_at >= 0][None]}
             return args, kwargs | {"shift_labels": pack.scored_labels, "num_items_in_batch": count}
         return None
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import torch
+from torch.nn.functional import pad
 
 IGNORE = -100
 
@@ -29,10 +30,13 @@ class Pack:
     """`[sequences, length - 1]`: the prediction for each shifted label, or -1."""
 
     @classmethod
-    def of(cls, input_ids: torch.Tensor, attention_mask: torch.Tensor, labels: torch.Tensor) -> Self:
-        """For a right-padded batch."""
-        device = input_ids.device
-        input_ids, real, labels = input_ids.cpu(), attention_mask.bool().cpu(), labels.cpu()[:, 1:]
+    def of(
+        cls, input_ids: torch.Tensor, attention_mask: torch.Tensor, labels: torch.Tensor, merge_scores: bool = True
+    ) -> Self:
+        """Sequences may be padded at either end. With `merge_scores`, a prediction that several make is made once."""
+        device, lead = input_ids.device, attention_mask.cpu().int().argmax(1, keepdim=True)
+        input_ids, real, labels = (_roll(each.cpu(), -lead) for each in (input_ids, attention_mask.bool(), labels))
+        labels = labels[:, 1:]
         node_at = torch.zeros_like(input_ids)
         own = torch.zeros_like(real)
         spans, adds, nodes = [], [], 0
@@ -52,17 +56,19 @@ class Pack:
         sizes = [(0, 0), *((length - start, length) for start, length in spans)]
         has_loss = labels != IGNORE
         vocabulary = int(labels.max().clamp(min=0)) + 1
-        scored, inverse = (node_at[:, :-1] * vocabulary + labels)[has_loss].unique(return_inverse=True)
+        scored = (node_at[:, :-1] * vocabulary + labels)[has_loss]
+        scored, inverse = scored.unique(return_inverse=True) if merge_scores else (scored, torch.arange(len(scored)))
+        score_at = pad(torch.full_like(labels, -1).masked_scatter(has_loss, inverse), (0, 1), value=-1)
         return cls(
             input_ids=input_ids[own][None].to(device),
             positions=own.nonzero()[None, :, 1].to(device),
-            node_at=node_at.to(device),
+            node_at=_roll(node_at, lead).to(device),
             paths=node_at[adds][real[adds]].to(device),
             spans=spans,
             borders=torch.tensor(sizes).T.cumsum(1, dtype=torch.int32).contiguous().to(device),
             scored_nodes=(scored // vocabulary).to(device),
             scored_labels=(scored % vocabulary)[None].to(device),
-            score_at=torch.full_like(labels, -1).masked_scatter(has_loss, inverse).to(device),
+            score_at=_roll(score_at, lead)[:, :-1].to(device),
         )
 
     @property
@@ -77,3 +83,8 @@ class Pack:
     def unpack_scores(self, scores: torch.Tensor) -> torch.Tensor:
         """One value a prediction becomes one a label, and zero where there is no loss."""
         return torch.cat([scores[0], scores.new_zeros(1)])[self.score_at.to(scores.device)]
+
+
+def _roll(rows: torch.Tensor, shifts: torch.Tensor) -> torch.Tensor:
+    """Each row to the right, by its own shift."""
+    return rows.gather(1, (torch.arange(rows.shape[1]) - shifts) % rows.shape[1])

@@ -65,18 +65,31 @@ def colocating(args: Any) -> Iterator[None]:
         vllm_generation.LLM = llm_class
 
 
+def current_source(trainer: Any, max_batch_size: int | None) -> ModelSource:
+    for module in trainer.model.modules():
+        # On a CPU, sampling would make bitsandbytes repack its weights for good, into a form with no gradients.
+        if hasattr(module, "support_avx512bf16_for_cpu"):
+            module.support_avx512bf16_for_cpu = False
+    return ModelSource(trainer.model, EngineConfig(max_batch_size=max_batch_size), trainer.processing_class)
+
+
+@contextmanager
+def sampling_from(trainer: Any, source: ModelSource) -> Iterator[Engine]:
+    """The default engine on the trainer's model. Under ZeRO-3 every process must enter, to gather the weights."""
+    checkpointing = {"gradient_checkpointing_kwargs": trainer.args.gradient_checkpointing_kwargs}
+    with (
+        unwrap_model_for_generation(trainer.model_wrapped, trainer.accelerator, **checkpointing),
+        trainer.accelerator.autocast(),
+    ):
+        yield TransformersEngine(source)
+
+
 class LiveEngine:
     """`private_folder` is for the adapters that a vLLM server reads."""
 
     def __init__(self, trainer: Any, private_folder: Path):
         self._trainer, args = trainer, trainer.args
-        self.source = ModelSource(
-            trainer.model, EngineConfig(max_batch_size=args.max_batch_size), trainer.processing_class
-        )
-        for module in trainer.model.modules():
-            # On a CPU, sampling would make bitsandbytes repack its weights for good, into a form with no gradients.
-            if hasattr(module, "support_avx512bf16_for_cpu"):
-                module.support_avx512bf16_for_cpu = False
+        self.source = current_source(trainer, args.max_batch_size)
         self._vllm = None
         if args.use_vllm:
             require_vllm()
@@ -104,12 +117,8 @@ class LiveEngine:
         """Every process must enter, but each may then sample as much or as little as it likes."""
         trainer, args = self._trainer, self._trainer.args
         if self._vllm is None:
-            checkpointing = {"gradient_checkpointing_kwargs": args.gradient_checkpointing_kwargs}
-            with (
-                unwrap_model_for_generation(trainer.model_wrapped, trainer.accelerator, **checkpointing),
-                trainer.accelerator.autocast(),
-            ):
-                yield TransformersEngine(self.source)
+            with sampling_from(trainer, self.source) as engine:
+                yield engine
             return
 
         self._vllm.sync_weights()

@@ -1,20 +1,44 @@
 """What our trainers save with a model, beyond what TRL's do."""
 
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from datasets import Dataset
+from transformers.trainer_utils import get_last_checkpoint
+
 from trl_search.exports.card import render
 from trl_search.files import is_hub_id
+from trl_search.messages import from_plain_text
+from trl_search.problems.config import INSTRUCTION
+from trl_search.problems.images import read_images
 from trl_search.problems.overlap.trained_on import FILE, read_trained_on, write_trained_on
 from trl_search.problems.overlap.wording import Wording
+from trl_search.problems.problem import Problem
 
 _USUAL_OPTIONS = (
     *("learning_rate", "lr_scheduler_type", "warmup_steps", "num_train_epochs", "max_steps"),
     *("per_device_train_batch_size", "gradient_accumulation_steps", "seed"),
 )
+
+
+def checkpoint_to_resume(resume_from_checkpoint: Any, args: Any) -> Path | None:
+    """The one that `Trainer.train` will load."""
+    checkpoint = get_last_checkpoint(args.output_dir) if resume_from_checkpoint is True else resume_from_checkpoint
+    return Path(checkpoint) if checkpoint else None
+
+
+def wordings(rows: Dataset) -> Iterator[Wording]:
+    """Those of the problems in a dataset with a `prompt` column."""
+    last = None
+    for row in rows.select_columns([name for name in ("prompt", "images") if name in rows.column_names]):
+        if row != last:  # A problem's rows are mostly side by side.
+            prompt, last = row["prompt"], row
+            if isinstance(prompt, str):
+                prompt = from_plain_text(prompt) or [{"role": "user", "content": prompt}]
+            yield Wording.of(Problem(0, messages=prompt, images=read_images(row.get("images"), Path())), INSTRUCTION)
 
 
 class SavingMixin:

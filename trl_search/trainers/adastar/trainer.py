@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader
 from tqdm.auto import tqdm
 from transformers import TrainerCallback
 from transformers.trainer_pt_utils import get_model_param_count
-from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, get_last_checkpoint
+from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
 from trl import SFTTrainer
 
 from trl_search.errors import InputError, RunError
@@ -39,7 +39,7 @@ from trl_search.trainers.adastar.config import AdaSTaRConfig, as_adastar_config
 from trl_search.trainers.adastar.examples import ExampleRows
 from trl_search.trainers.adastar.state import AdaSTaRState
 from trl_search.trainers.live_engine import LiveEngine
-from trl_search.trainers.saving import SavingMixin
+from trl_search.trainers.saving import SavingMixin, checkpoint_to_resume
 from trl_search.trainers.split_model import outputs_on
 
 logger = logging.getLogger(__name__)
@@ -125,11 +125,8 @@ class AdaSTaRTrainer(SavingMixin, SFTTrainer):
         return Path(self.args.output_dir, PRIVATE_FOLDER, "examples")
 
     def train(self, resume_from_checkpoint: Any = None, *args: Any, **kwargs: Any) -> Any:
-        checkpoint = (
-            get_last_checkpoint(self.args.output_dir) if resume_from_checkpoint is True else resume_from_checkpoint
-        )
-        if checkpoint:
-            self.adastar = AdaSTaRState.load(Path(checkpoint), self.problems.fingerprint)
+        if checkpoint := checkpoint_to_resume(resume_from_checkpoint, self.args):
+            self.adastar = AdaSTaRState.load(checkpoint, self.problems.fingerprint)
         else:
             self.adastar = AdaSTaRState.new(len(self.problems), self.problems.fingerprint, self.args.seed)
         self._remember(Wording.of(problem, self.args.instruction) for problem in self.problems)

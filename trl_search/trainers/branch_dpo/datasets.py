@@ -1,18 +1,11 @@
 """What Branch-DPO checks and reads in a whole dataset of pairs."""
 
 import logging
-from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from datasets import Dataset
 
 from trl_search.errors import InputError
-from trl_search.messages import from_plain_text
-from trl_search.problems.config import INSTRUCTION
-from trl_search.problems.images import read_images
-from trl_search.problems.overlap.wording import Wording
-from trl_search.problems.problem import Problem
 from trl_search.trainers.branch_dpo.pairs import TREE_COLUMNS, check_pair
 
 logger = logging.getLogger(__name__)
@@ -29,17 +22,6 @@ def count_dropped(dataset: Any, prepared: Any, name: str, max_length: int | None
     if not len(prepared):
         raise InputError(f"No pair of the {name} dataset is left: {why}.")
     logger.warning("Dropped %d of %d %s pairs, where %s.", len(dataset) - len(prepared), len(dataset), name, why)
-
-
-def wordings(pairs: Dataset) -> Iterator[Wording]:
-    """Those of the problems that the pairs answer."""
-    last = None
-    for row in pairs.select_columns([name for name in ("prompt", "images") if name in pairs.column_names]):
-        if row != last:  # A problem's pairs are mostly side by side.
-            prompt, last = row["prompt"], row
-            if isinstance(prompt, str):
-                prompt = from_plain_text(prompt) or [{"role": "user", "content": prompt}]
-            yield Wording.of(Problem(0, messages=prompt, images=read_images(row.get("images"), Path())), INSTRUCTION)
 
 
 def check_pairs(dataset: Any, name: str) -> Any:

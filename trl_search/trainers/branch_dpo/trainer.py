@@ -15,7 +15,7 @@ from trl_search.hub_kernels import avoid_unreachable_kernels
 from trl_search.packing.pack import IGNORE
 from trl_search.packing.packer import Packer
 from trl_search.trainers.branch_dpo.config import BranchDPOConfig, without_default_length
-from trl_search.trainers.branch_dpo.datasets import check_pairs, count_dropped, has_column, wordings
+from trl_search.trainers.branch_dpo.datasets import check_pairs, count_dropped, has_column
 from trl_search.trainers.branch_dpo.grouping import GroupSampler
 from trl_search.trainers.branch_dpo.pairs import (
     TREE_COLUMNS,
@@ -24,7 +24,7 @@ from trl_search.trainers.branch_dpo.pairs import (
     is_trainable,
     tokenize_pair,
 )
-from trl_search.trainers.saving import SavingMixin
+from trl_search.trainers.saving import SavingMixin, wordings
 from trl_search.trainers.split_model import outputs_on
 
 _LOSS_COLUMNS = ("completion_mask", "ref_chosen_logps", "ref_rejected_logps")
