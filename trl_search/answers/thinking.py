@@ -32,6 +32,13 @@ def visible_text(solution: str) -> str | None:
     return None if any(opener in reply for opener in _OPENERS) else _AROUND_REPLY.sub("", reply)
 
 
+def reply_start(solution: str) -> int:
+    """Where the thinking has ended. That is the end of the solution if it never does."""
+    if visible_text(solution) is None:
+        return len(solution)
+    return max((closer.end() for closer in _CLOSER.finditer(solution)), default=0)
+
+
 def opening_of(rendered_prompt: str) -> str:
     """The end of a prompt whose template has opened the thinking, such as `"<think>\\n"`, or else `""`.
 

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from dataclasses import replace
 from importlib.resources import files as package_files
 from typing import Any
 
@@ -9,7 +10,8 @@ import jinja2
 import yaml
 
 from trl_search.exports.citations import PAPERS
-from trl_search.exports.commands import training_commands
+from trl_search.exports.commands import caveats, evaluation_commands, import_path, reward_options, training_commands
+from trl_search.exports.left_out import left_out
 from trl_search.files import is_hub_id, public_name
 from trl_search.record.settings import Settings
 from trl_search.search.catalog import NAMES
@@ -33,7 +35,9 @@ def dataset_card(
     # Only the usual default is marked: training on `rollouts` by accident would teach the wrong answers too.
     if configs and configs[0]["config_name"] == next(iter(columns)):
         configs[0]["default"] = True  # type: ignore[assignment]
-    strategy, trained = settings.strategy["name"], (settings.student or {}).get("name", settings.public_model)
+    strategy, recipe = settings.strategy["name"], _recipe(settings)
+    shown = replace(settings, model=settings.public_model)
+    commands = training_commands(shown, stats, repo_id, public=True) + evaluation_commands(shown, stats, public=True)
     metadata: dict[str, Any] = {
         "task_categories": ["image-text-to-text" if settings.has_images else "text-generation"],
         "tags": ["trl-search", "trl", "reasoning", "synthetic", *[strategy] * (settings.kind == "build")],
@@ -49,13 +53,15 @@ def dataset_card(
         settings=settings,
         stats=stats,
         columns={name: list(columns[name]) for name in files},
-        recipe=_recipe(settings),
-        rewards=list(map(_import_path, settings.rewards)),
+        recipe=recipe,
+        rewards=[reward["path"].replace(":", ".", 1) for reward in settings.rewards],
         repo_id=repo_id,
         built_in=NAMES.values(),
         chart=CHART,
         paper=_PAPERS.get(strategy),
-        commands=[shlex.join(command) for command in training_commands(public_name(trained), repo_id, stats)],
+        commands=list(map(shlex.join, commands)),
+        caveats=caveats(f"{commands} {_yaml(recipe)}"),
+        left_out=left_out(stats),
     )
 
 
@@ -66,20 +72,15 @@ def _recipe(settings: Settings) -> dict[str, Any]:
         options["few_shot_examples"] = public_name(examples)
     if excluded := options["exclude"]:
         options["exclude"] = list(map(public_name, excluded))
-    rewards = [_import_path(reward) for reward in settings.rewards]
-    splitter = _import_path(settings.splitter)
+    splitter = import_path(settings.splitter)
     recipe = {
         "model_name_or_path": settings.public_model,
         "dataset_name": settings.dataset,
-        "reward_func": None if rewards == ["trl_search.answer_reward"] else rewards,
         "step_splitter": None if splitter == "trl_search.split_steps" else splitter,
         **options,
+        **reward_options(settings),
     }
     return {name: value for name, value in recipe.items() if value is not None}
-
-
-def _import_path(function: dict[str, Any]) -> str:
-    return function["path"].replace(":", ".", 1)
 
 
 def render(template: str, **values: Any) -> str:

@@ -1,20 +1,117 @@
-"""The commands that train on a run, for its summary and its card."""
+"""The commands that follow a run, for its summary and its card. They keep its rewards, lengths and test sets."""
 
+import json
+import re
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
+from trl_search.files import public_name
+from trl_search.record.settings import UNNAMED, Settings
 
-def training_commands(model: str, dataset: str, stats: dict[str, Any]) -> list[list[str]]:
-    def command(program: str, stage: str, model: str, config: str, *flags: str) -> list[str]:
-        data = ["--dataset_name", dataset, "--dataset_config", config]
-        return [program, stage, "--model_name_or_path", model, *data, *flags, "--output_dir", f"{stage}-model"]
+Command = list[str]
+DEFAULT_REWARD = "trl_search.answer_reward"
+YOUR_MODULE = "YOUR_MODULE"
+"""In place of the module of a reward that cannot be imported as it was used, such as a lambda or a `partial`."""
 
-    rows, commands = stats["rows"], []
-    # With room for a template's closing tokens, and for a tokenizer that needs more of them.
-    length = ("--max_length", str((stats.get("longest_row_tokens", 0) * 5 // 4 // 256 + 1) * 256))
+_JUDGE = re.compile(r"trl_search:judge_(?P<model>.*)_(?P<votes>\d+)_votes_[0-9a-f]{8}")
+_PROMPT_OPTIONS = ("instruction", "system_prompt", "chat_template_kwargs", "stop_strings")
+_COLUMN_OPTIONS = ("problem_column", "answer_column", "image_column", "prompt_template")
+
+
+def import_path(function: dict[str, Any]) -> str:
+    module, _, name = function["path"].partition(":")
+    importable = function.get("importable", module != "__main__" and name.isidentifier())
+    return f"{module}.{name}" if importable else f"{YOUR_MODULE}.{name if name.isidentifier() else 'function'}"
+
+
+def reward_options(settings: Settings) -> dict[str, Any]:
+    """What grades as the run did, under the names that `trl-search` has for it."""
+    judges = [_JUDGE.fullmatch(reward["path"]) for reward in settings.rewards]
+    functions = [import_path(reward) for reward, judge in zip(settings.rewards, judges, strict=True) if not judge]
+    options: dict[str, Any] = {"reward_func": functions} if functions else {}
+    if judge := next(filter(None, judges), None):
+        options |= {"judge_model": judge["model"], "judge_votes": int(judge["votes"])}
+    elif functions == [DEFAULT_REWARD]:
+        options = {}
+    if (threshold := settings.options["reward_threshold"]) is not None:
+        # The command line puts the judge last.
+        order = sorted(range(len(judges)), key=lambda place: bool(judges[place]))
+        several = isinstance(threshold, list) and len(threshold) > 1
+        options["reward_threshold"] = [threshold[place] for place in order] if several else threshold
+    return options
+
+
+def training_commands(settings: Settings, stats: dict[str, Any], dataset: str, public: bool = False) -> list[Command]:
+    """`public` ones show only the last part of a path."""
+    model = _shown(public)((settings.student or {}).get("name") or settings.model or "MODEL")
+
+    def command(program: str, stage: str, model: str, config: str, **options: Any) -> Command:
+        data = {"model_name_or_path": model, "dataset_name": dataset, "dataset_config": config}
+        return [program, stage, *flags(data | options | {"output_dir": f"{stage}-model"})]
+
+    rows, options, commands = stats["rows"], settings.options, []
     if rows.get("sft"):
-        commands.append(command("trl", "sft", model, "sft", *length))
-    if rows.get("dpo"):
+        # With room for a template's closing tokens, and for a tokenizer that needs more of them.
+        length = (stats.get("longest_row_tokens", 0) * 5 // 4 // 256 + 1) * 256
+        commands.append(command("trl", "sft", model, "sft", max_length=length))
+    if rows.get("dpo"):  # It cuts no tree pair unless it is given a length.
         commands.append(command("trl-search", "dpo", "sft-model", "dpo"))
     if rows.get("selected"):
-        commands.append(command("trl", "grpo", model, "selected", "--reward_funcs", "trl_search.answer_reward"))
+        rewards = [_for_grpo(reward) for reward in settings.rewards]
+        kept = {name: options[name] for name in ("max_completion_length", "chat_template_kwargs")}
+        commands.append(command("trl", "grpo", model, "selected", reward_funcs=rewards, **kept))
     return commands
+
+
+def evaluation_commands(settings: Settings, stats: dict[str, Any], public: bool = False) -> list[Command]:
+    """For the model that the training commands end with, on each set that the run excluded."""
+    if not (training := training_commands(settings, stats, "")):
+        return []
+    model, options, commands = training[-1][-1], settings.options, []
+    kept = {name: options[name] for name in ("max_completion_length", *_PROMPT_OPTIONS)}
+    if settings.student:
+        del kept["chat_template_kwargs"]
+    for number, source in enumerate((each for each in options["exclude"] or () if each != UNNAMED), 1):
+        if Path(source).expanduser().exists() or ":" not in source and Path(source).suffix:
+            data = {"dataset_name": _shown(public)(source)} | {name: options[name] for name in _COLUMN_OPTIONS}
+        else:
+            names = "dataset_name", "dataset_config", "dataset_split"
+            data = {name: part for name, part in zip(names, _shown(public)(source).split(":"), strict=False) if part}
+        given = {"model_name_or_path": model, **data, **kept, **reward_options(settings)}
+        commands.append(["trl-search", "eval", *flags(given | {"output_dir": f"{model}-scores-{number}"})])
+    return commands
+
+
+def regrade_command(settings: Settings, folder: str) -> Command:
+    return ["trl-search", "export", folder, "--regrade", *flags(reward_options(settings))]
+
+
+def caveats(text: str) -> list[str]:
+    """What has to be filled in before the commands or the recipe in `text` can be run."""
+    notes = []
+    if YOUR_MODULE in text:
+        notes.append(f"`{YOUR_MODULE}` stands for a file in which you put that function, as the run used it.")
+    if "--judge_model" in text or "judge_model:" in text:
+        notes.append("The judge's engine, prompt and sampling are not recorded. Add those that were not the defaults.")
+    return notes
+
+
+def flags(options: dict[str, Any]) -> Command:
+    words = []
+    for name, value in options.items():
+        if isinstance(value, list):
+            words += [f"--{name}", *map(str, value)] if value else []
+        elif value is not None:
+            text = json.dumps(value) if isinstance(value, dict) else str(value)
+            words += [f"--{name}={text}"] if text.startswith("-") else [f"--{name}", text]
+    return words
+
+
+def _for_grpo(reward: dict[str, Any]) -> str:
+    """`trl grpo` takes a judge only as an object in a module."""
+    return f"{YOUR_MODULE}.judge" if _JUDGE.fullmatch(reward["path"]) else import_path(reward)
+
+
+def _shown(public: bool) -> Callable[[str], str]:
+    return public_name if public else str

@@ -13,6 +13,13 @@ from trl_search.exports.shape import TEXT, Row
 from trl_search.problems.problem import Problem
 from trl_search.record.settings import Settings
 
+READ_BY_TRL = (
+    *("messages", "conversations", "image", "images", "tools", "chat_template_kwargs", "label", "label_ids", "margin"),
+    *("input_ids", "attention_mask", "position_ids", "completion_mask", "assistant_masks", "seq_lengths", "length"),
+    *("prompt_ids", "chosen_ids", "rejected_ids", "ref_chosen_logps", "ref_rejected_logps", "pair_kind"),
+)
+"""A trainer would take an input column with one of these names for a part of the row."""
+
 
 class OwnColumns:
     """With the source's types if it had any. Otherwise they are inferred, and a column of mixed types is text."""
@@ -21,6 +28,12 @@ class OwnColumns:
         self._as_text: set[str] = set()
         types = _decoded(Features.from_dict(settings.features)) if settings.features else self._infer(problems)
         self.types = Features(types)
+
+    def drop_images(self) -> None:
+        """For datasets with many rows for each problem, which have its pictures in `images`."""
+        self.types = Features(
+            {name: each for name, each in self.types.items() if each not in (Image(), List(Image()))}
+        )
 
     def names(self, reserved: Collection[str]) -> dict[str, str]:
         """What each column is called in a dataset that has columns of its own."""
@@ -33,7 +46,7 @@ class OwnColumns:
 
     def values(self, problem: Problem) -> Row:
         row = {name: problem.columns.get(name) for name in self.types}
-        for name in self._as_text:
+        for name in self._as_text & row.keys():
             row[name] = row[name] if isinstance(row[name], str | None) else json.dumps(row[name], default=str)
         return encode_nested_example(self.types, row)  # `encode_example` would round nanoseconds away.
 

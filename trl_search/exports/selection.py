@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from trl_search.answers.check import final_answer
-from trl_search.answers.reference import read_reference
+from trl_search.answers.reference import read_reference, reference_text
 from trl_search.errors import BadProblem, InputError, without_servers_words
 from trl_search.exports.own_columns import OwnColumns, renamed
 from trl_search.exports.shape import BOOLEAN, INTEGER, NUMBER, TEXT, Row
@@ -14,6 +14,7 @@ from trl_search.options import pick
 from trl_search.problems.problem import Problem
 from trl_search.record.record import Record
 from trl_search.record.settings import Settings
+from trl_search.rewards.reward import as_trls_solution
 from trl_search.search.difficulty import DifficultyOptions, MCTSDifficulty
 from trl_search.search.tree import Tree, Verdict
 
@@ -43,8 +44,13 @@ class Selection(Tables):
 
         reserved = [*_SCORES, "skipped", *self.shape.common]
         self._own = OwnColumns(settings, record.problems(settings))
-        self._scored, self._kept = self._own.names(reserved), self._own.names([*reserved, "prompt", "answer"])
+        # `trl grpo` hands a reward only the row, so that must hold the `solution` which the run gave the reward.
+        packages = {reward["path"].partition(":")[0].partition(".")[0] for reward in settings.rewards}
+        self._for_trl = "trl" in packages
         ready = {"prompt": self.shape.prompt, "answer": TEXT}
+        if self._for_trl or packages != {"trl_search"} and "solution" not in self._own.types:
+            ready["solution"] = TEXT
+        self._scored, self._kept = self._own.names(reserved), self._own.names([*reserved, *ready])
         self.features = {
             "selected": {**renamed(self._own.types, self._kept), **ready, **_SCORES, **self.shape.common},
             "scored": {**renamed(self._own.types, self._scored), **_SCORES, "skipped": TEXT, **self.shape.common},
@@ -83,7 +89,7 @@ class Selection(Tables):
         yield "scored", renamed(own, self._scored) | common | scores | outcome
         if scores.get("selected"):
             self._selected += 1
-            yield "selected", renamed(own, self._kept) | shared | scores | {"answer": problem.bare_answer}
+            yield "selected", self._references(problem) | renamed(own, self._kept) | shared | scores
         yield from super().rows(problem, tree)
 
     def stats(self) -> dict[str, Any]:
@@ -93,6 +99,15 @@ class Selection(Tables):
             "unsolved": self._unsolved,
             "selected": self._selected,
             "iterations": histogram,
+        }
+
+    def _references(self, problem: Problem) -> Row:
+        answer = problem.bare_answer
+        if answer is None or isinstance(problem.answer, dict) and not self._for_trl:
+            return {"answer": answer, "solution": answer}
+        return {
+            "answer": answer,
+            "solution": as_trls_solution(answer) if self._for_trl else reference_text(problem.answer),
         }
 
     def _score(self, tree: Tree) -> Row:

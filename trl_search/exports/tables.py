@@ -26,6 +26,7 @@ class Tables:
                 "scores": {reward["name"]: NUMBER for reward in settings.rewards},
                 "finish_reason": TEXT,
                 "generated_tokens": INTEGER,
+                **dict.fromkeys(["rollout", "parent_rollout", "shared_steps", "shared_characters"], INTEGER),
                 **self.shape.common,
             }
         }
@@ -35,12 +36,16 @@ class Tables:
         shared = self.shape.shared(problem) if tree.rollouts else {}
         for number, rollout in tree.rollouts.items():
             row = {
-                "text": tree.leaves[number].text(),
+                "text": (text := tree.leaves[number].text()),
                 "correct": {Verdict.RIGHT: True, Verdict.WRONG: False}.get(rollout.verdict),
                 "reward": rollout.reward,
                 "scores": rollout.scores,
                 "finish_reason": "length" if rollout.verdict is Verdict.TRUNCATED else "stop",
                 "generated_tokens": rollout.generated_tokens,
+                "rollout": number,
+                "parent_rollout": rollout.parent,
+                "shared_steps": rollout.depth,
+                "shared_characters": len(text) - sum([len(step.text) for step in rollout.steps]),
             }
             yield "rollouts", shared | row
 

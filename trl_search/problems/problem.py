@@ -7,14 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from trl_search.answers.options import options_in
+from trl_search.answers.quality import QualityRules
 from trl_search.answers.reference import read_reference
 from trl_search.errors import BadProblem
 from trl_search.messages import Messages, append_text, content_text, from_plain_text, last_text
 from trl_search.problems.config import ProblemConfig
-from trl_search.problems.conversation import read_messages, read_tools
+from trl_search.problems.conversation import all_text, read_messages, read_tools
 from trl_search.problems.images import place_images, read_images
 from trl_search.problems.layout.columns import Columns
 from trl_search.problems.names import cell, first_filled, is_filled
+from trl_search.search.rows import RowRules
 from trl_search.search.tree import Tree
 
 MAX_LENGTH = 2_000_000
@@ -74,8 +76,14 @@ class Problem:
         question = {**last, "content": self.text.removesuffix(f"\n\n{instruction}")}
         return _identify([*earlier, question], self.images, self.tools)
 
-    def new_tree(self) -> Tree:
-        return Tree(self.id, self.chance)
+    def quality_rules(self) -> QualityRules:
+        """What tells whether a right solution is fit to train on."""
+        asked = [turn for turn in self.messages if turn["role"] == "system"] + self.messages[-1:]
+        return QualityRules(all_text(asked), self.answer)
+
+    def new_tree(self, rules: RowRules | None = None) -> Tree:
+        """With a build's `rules`, a right solution that has a flaw is not among the tree's solutions."""
+        return Tree(self.id, self.chance, self.quality_rules() if rules else None, rules)
 
 
 def make_problem(number: int, row: dict[str, Any], columns: Columns, config: ProblemConfig, folder: Path) -> Problem:

@@ -13,6 +13,7 @@ from typing import Any
 
 from trl_search.errors import InputError
 from trl_search.problems.problem import Problem
+from trl_search.search.rows import RowRules
 from trl_search.search.tree import Rollout, Step, Tree, Verdict
 
 # Inside a JSON string a quote is escaped, so these match only a line's own keys, in whatever order they are.
@@ -31,8 +32,8 @@ class History:
     finished_under: set[str] = field(default_factory=set)
     """The plans under which its strategy asked for no more."""
 
-    def grow_tree(self, problem: Problem) -> Tree:
-        tree = problem.new_tree()
+    def grow_tree(self, problem: Problem, rules: RowRules | None = None) -> Tree:
+        tree = problem.new_tree(rules)
         for number in sorted(self.rollouts):
             tree.add(self.rollouts[number])
         return tree

@@ -45,10 +45,11 @@ class Record:
 
     def trees(self, settings: Settings) -> Iterator[tuple[Problem, Tree, History]]:
         """Every row of the input, in order, with what was found for it."""
+        rules = settings.row_rules()
         with closing(LogReader(self.log_folder(settings))) as log:
             for problem in self.problems(settings):
                 history = History() if problem.skipped else log.history(problem.id)
-                yield problem, history.grow_tree(problem), history
+                yield problem, history.grow_tree(problem, rules), history
 
     def make_readable(self) -> None:
         """Migrate an older record. A current one is not locked, so it can be read while a job writes it."""

@@ -47,7 +47,7 @@ def regrade(record: Record, changed: Settings, rewards: Rewards, problems: Itera
                     if history.failure:
                         log.add_failure(problem.id, history.failure)
                     # With other verdicts a strategy may want more, but only a built-in one is at hand to ask.
-                    asked = strategy.ask(history.grow_tree(problem)) if strategy else None
+                    asked = strategy.ask(history.grow_tree(problem, settings.row_rules())) if strategy else None
                     if not asked and (strategy or settings.plan in history.finished_under):
                         log.mark_finished(problem.id, settings.plan)
             except RunError as error:

@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from trl_search.engines.templates import ChatTemplate
+from trl_search.options import pick
 from trl_search.rewards.rewards import Rewards
 from trl_search.search.catalog import strategy_name
+from trl_search.search.rows import RowRules
 from trl_search.search.strategy import Strategy
 
 FORMAT = 2
@@ -25,7 +27,7 @@ class Settings:
     strategy: dict[str, Any]
     """Its `name` and its `options`."""
     rewards: list[dict[str, Any]]
-    """For each, the `name` of its score, its `path`, its `fingerprint` and its `threshold`."""
+    """For each, the `name` of its score, its `path`, `fingerprint` and `threshold`, and if it is `importable`."""
     splitter: dict[str, Any]
     """The step splitter's `path` and `fingerprint`."""
     experiment: dict[str, Any]
@@ -66,6 +68,9 @@ class Settings:
         plan = json.dumps([self.strategy, self.options["max_completion_length"]], sort_keys=True)
         return hashlib.sha256(plan.encode()).hexdigest()[:8]
 
+    def row_rules(self) -> RowRules | None:
+        return pick(RowRules, self.export_options) if self.kind == "build" else None
+
     def chat_template(self) -> ChatTemplate | None:
         return (
             ChatTemplate(**self.template, kwargs=self.options["chat_template_kwargs"] or {}) if self.template else None
@@ -82,7 +87,10 @@ def describe_strategy(strategy: Strategy) -> dict[str, Any]:
 
 
 def describe_rewards(rewards: Rewards) -> list[dict[str, Any]]:
-    return [{"name": each.name, **vars(each.identity), "threshold": each.threshold} for each in rewards.each]
+    return [
+        {"name": each.name, **vars(each.identity), "threshold": each.threshold, "importable": each.is_importable}
+        for each in rewards.each
+    ]
 
 
 def storable(value: Any) -> Any:

@@ -1,6 +1,7 @@
 """One reward function: what it is called with, and what its result means."""
 
 import inspect
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -23,6 +24,8 @@ class Reward:
             raise InputError(f"A reward is a function or its import path, and not {function!r}.")
         self.identity = identify(self.function)
         self.name = self.identity.name
+        module = self.identity.path.partition(":")[0]
+        self.is_importable = module != "__main__" and getattr(sys.modules.get(module), self.name, 0) is self.function
         self.threshold = DEFAULT_THRESHOLD if threshold is None else threshold
         self._threshold_was_set = threshold is not None
 
@@ -68,8 +71,8 @@ class Reward:
         columns = {name: value for name, value in problem.columns.items() if name not in ("prompt", "completion")}
         if problem.answer is not None:
             columns["answer"] = problem.answer
-            if self._is_trls:  # They find only an answer that is marked as mathematics.
-                columns["solution"] = rf"$\boxed{{{problem.bare_answer}}}$"
+            if self._is_trls:
+                columns["solution"] = as_trls_solution(problem.bare_answer)
             elif not self.is_ours and "solution" not in columns:
                 columns["solution"] = (
                     problem.answer if isinstance(problem.answer, dict) else reference_text(problem.answer)
@@ -77,6 +80,11 @@ class Reward:
         if problem.choices and (self.is_ours or "choices" not in columns):
             columns["choices"] = problem.choices
         return columns
+
+
+def as_trls_solution(answer: str | None) -> str:
+    """TRL's rewards find only an answer that is marked as mathematics."""
+    return rf"$\boxed{{{answer}}}$"
 
 
 def _ignore(*args: Any, **kwargs: Any) -> None:

@@ -15,6 +15,7 @@ from trl_search.problems.problem import Problem
 from trl_search.rewards.rewards import Grading, Rewards
 from trl_search.sampling.budget import Budget
 from trl_search.sampling.policy import Attempt, Policy
+from trl_search.search.rows import RowRules
 from trl_search.search.strategy import Strategy
 from trl_search.search.tree import Node, Rollout, Tree, Verdict
 
@@ -77,6 +78,7 @@ class _Loop:
         self._events: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._sampling = self._grading = 0
         self._started = False
+        self._rules = policy.config if isinstance(policy.config, RowRules) else None
 
     def run(self, problems: Iterable[Problem], may_start: Callable[[Collection[Search]], bool]) -> Iterator[Search]:
         waiting = iter(problems)
@@ -84,7 +86,7 @@ class _Loop:
             while self._done:
                 yield self._done.popleft()
             if self._has_room() and may_start(self.open) and (problem := next(waiting, None)):
-                search = Search(problem, problem.new_tree(), self.journal.stored(problem))
+                search = Search(problem, problem.new_tree(self._rules), self.journal.stored(problem))
                 self.open[search] = None
                 self._advance(search)
             elif self._sampling or self._grading:

@@ -1,7 +1,7 @@
 """The built-in strategies by name, and how a run's options choose one."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, ClassVar
 
 from trl_search.options import option, pick, require_choice, require_range
@@ -9,6 +9,7 @@ from trl_search.search.adaptive import Adaptive
 from trl_search.search.difficulty import DifficultyOptions, MCTSDifficulty, PassRate
 from trl_search.search.fastmcts import FastMCTS, FastMCTSOptions
 from trl_search.search.rejection import Rejection
+from trl_search.search.rows import RowRules
 from trl_search.search.strategy import Strategy
 
 NAMES: dict[type[Strategy], str] = {
@@ -21,8 +22,8 @@ NAMES: dict[type[Strategy], str] = {
 
 
 @dataclass(kw_only=True)
-class SearchOptions(FastMCTSOptions):
-    row_options: ClassVar[tuple[str, ...]] = ("max_solutions", "max_pairs")
+class SearchOptions(RowRules, FastMCTSOptions):
+    row_options: ClassVar[tuple[str, ...]] = ("max_solutions", "max_pairs", *(each.name for each in fields(RowRules)))
     """Those that choose rows from a finished tree."""
 
     strategy: str = option("fastmcts", "How to search.", choices=["fastmcts", "adaptive", "rejection"])

@@ -52,5 +52,9 @@ def cut_steps(prefix: str, pieces: Sequence[str], ids: Sequence[int], splitter: 
     ends = list(accumulate(map(len, pieces), initial=0))
     offsets = (offset - len(prefix) for offset in accumulate(map(len, parts)))
     cuts = {bisect_left(ends, offset) for offset in offsets if offset > 0}
-    bounds = [0, *sorted(cut for cut in cuts if ends[cut] < len(text)), len(pieces)]
+    bounds, last = [0], len(text.rstrip())
+    for cut in sorted(cuts):
+        if ends[cut] < last and text[ends[bounds[-1]] : ends[cut]].strip():  # No step is whitespace alone.
+            bounds.append(cut)
+    bounds.append(len(pieces))
     return [Step(text[ends[start] : ends[end]], array("i", ids[start:end])) for start, end in pairwise(bounds)]

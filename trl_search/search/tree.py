@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from trl_search.search.distinct import DistinctSolutions, word_tokens
+from trl_search.search.rows import Quality, RowRules
 
 
 class Verdict(StrEnum):
@@ -61,9 +62,13 @@ class Node:
     wins: int = 0
     losses: int = 0
     """Visits that were graded wrong."""
+    sound_wins: int = 0
+    """Wins that are fit to train on."""
+    flaw: str | None = None
+    """Why the right solution that ends here is not."""
     children: dict[tuple[str, bool], "Node"] = field(default_factory=dict, repr=False)
     good_children: int = 0
-    """Those with a win."""
+    """Those with a sound win."""
     bad_children: int = 0
     """Those with a loss and no win."""
 
@@ -88,19 +93,29 @@ class Node:
             ids += node.step.ids
         return ids
 
+    def tokens(self) -> list[int]:
+        """For telling near-copies."""
+        return self.ids() or word_tokens(self.text())
+
 
 class Tree:
-    def __init__(self, problem_id: str = "", chance: float = 0.0):
+    """Only a build judges `quality`. Without it, every right solution is fit to train on."""
+
+    def __init__(
+        self, problem_id: str = "", chance: float = 0.0, quality: Quality | None = None, rules: RowRules | None = None
+    ):
         self.problem_id = problem_id
         self.chance = chance
         """How often a blind guess is right."""
+        self.quality = quality
+        self.rules = rules or RowRules()
         self.root = Node(Step("", ()))
         self.rollouts: dict[int, Rollout] = {}
         self.leaves: dict[int, Node] = {}
         self.forks: list[Node] = []
         """Nodes with more than one child."""
         self.solutions: list[Node] = []
-        """The leaves of the distinct right rollouts, in the order found."""
+        """The leaves of the distinct right rollouts that have no flaw, in the order found."""
         self.pair_count = 0
         """How many pairs of a good and a bad sibling there are."""
         self._distinct = DistinctSolutions()
@@ -125,18 +140,24 @@ class Tree:
         self.rollouts[rollout.number], self.leaves[rollout.number] = rollout, node
 
         right, wrong = rollout.verdict is Verdict.RIGHT, rollout.verdict is Verdict.WRONG
+        if right and not node.wins and self.quality:
+            node.flaw = self.rules.flaw(self.quality, node.text())
+        sound = right and not node.flaw
         for visited in (self.root, *node.path()):
-            if visited.parent and not visited.wins and (right or wrong and not visited.losses):
-                self._count_sibling(visited.parent, good=right, was_bad=visited.losses > 0)
+            was_bad = visited.losses > 0 and not visited.wins
+            new_good = sound and not visited.sound_wins
             visited.visits += 1
             visited.wins += right
+            visited.sound_wins += sound
             visited.losses += wrong
-        if right and self._distinct.add(node.ids() or word_tokens(node.text())):
+            new_bad = (visited.losses > 0 and not visited.wins) - was_bad
+            if visited.parent and (new_good or new_bad):
+                self._count_siblings(visited.parent, new_good, new_bad)
+        if sound and self._distinct.add(node.tokens()):
             self.solutions.append(node)
 
-    def _count_sibling(self, parent: Node, good: bool, was_bad: bool) -> None:
-        """A child of `parent` has its first win, or else its first loss."""
+    def _count_siblings(self, parent: Node, more_good: int, more_bad: int) -> None:
         self.pair_count -= parent.good_children * parent.bad_children
-        parent.good_children += good
-        parent.bad_children += (not good) - was_bad
+        parent.good_children += more_good
+        parent.bad_children += more_bad
         self.pair_count += parent.good_children * parent.bad_children

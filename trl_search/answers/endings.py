@@ -1,0 +1,67 @@
+"""Tell a solution that gives the right number, but whose ending says something else."""
+
+import re
+from fractions import Fraction
+
+from trl_search.answers.arithmetic import results
+from trl_search.answers.extract import MAX_ANSWER_LENGTH, sentences
+from trl_search.answers.notation import normalize
+from trl_search.answers.prose import stated_value
+from trl_search.answers.quantity import read_quantity
+
+ENDING = 600
+"""The characters at the end of a reply in which its conclusions are looked for."""
+
+_NUMBER = re.compile(r"\d{1,3}(?:,\d{3}){1,9}(?:\.\d{1,20})?|\d{1,30}(?:\.\d{1,20})?")
+_GIVES_THE_ANSWER = re.compile(r"\\boxed|\banswer\W{0,4}(?::|is\b)|^#### ?[-$\d]|答案|答[:：]", re.IGNORECASE)
+_CONCLUDES = re.compile(r"\W*(?:so|therefore|thus|hence|in conclusion|所以|因此)", re.IGNORECASE)
+_CHECKS = re.compile(
+    r"\b(?:check|verif|confirm|indeed|match|consistent|agree|satisf|substitut\w+ (?:\w+ )?back|plug)|检验|验算",
+    re.IGNORECASE,
+)
+_ASKS_TO_CHOOSE = re.compile(
+    r"\b(?:\w{3,}est|least|most|best|m(?:in|ax)imum|which|better|cheaper|choose|median|mode)\b|[最哪]", re.IGNORECASE
+)
+
+
+def contradicts_answer(reply: str, answer: Fraction, question: str) -> bool:
+    """Whether it concludes with another number after it has given `answer`, or its working ends on another."""
+    return _concludes_otherwise(reply, answer, question) or _works_out_another(reply, answer, question)
+
+
+def _concludes_otherwise(reply: str, answer: Fraction, question: str) -> bool:
+    """As in "The answer is 12. So Tom has 15 apples.", or in two answers that differ."""
+    ending = [each for each in sentences(reply[-ENDING:]) if _NUMBER.search(each)][-3:]
+    answered = False
+    for sentence in ending:
+        gives = bool(_GIVES_THE_ANSWER.search(sentence))
+        if _mentions(sentence, answer):
+            answered = answered or gives
+        elif (answered or gives) and (gives or _CONCLUDES.match(sentence)) and len(sentence) < MAX_ANSWER_LENGTH:
+            stated = stated_value(normalize(sentence.replace(r"\boxed", "")), question, marked=False)
+            quantity = read_quantity(stated.strip("{}")) if stated else None
+            if quantity and not quantity.scale and not _is_near(quantity.value, answer):
+                return not _CHECKS.search(reply, max(0, len(reply) - ENDING))
+    return False
+
+
+def _works_out_another(reply: str, answer: Fraction, question: str) -> bool:
+    """Its last calculation gives another number, and the answer is an earlier result or a copy from the question."""
+    found = results(reply)
+    last = next(found, None)
+    if last is None or _is_near(last, answer) or _ASKS_TO_CHOOSE.search(question) or _CHECKS.search(reply):
+        return False
+    return answer > 2 and (answer in found or _mentions(question, answer))  # Smaller ones turn up by chance.
+
+
+def _mentions(text: str, value: Fraction) -> bool:
+    digits = str(abs(value))
+    return any(
+        number == digits or not number.isdigit() and Fraction(number.replace(",", "")) == abs(value)
+        for number in _NUMBER.findall(text)
+    )
+
+
+def _is_near(value: Fraction, answer: Fraction) -> bool:
+    """The answer may be the value rounded, without its sign, or as a percentage."""
+    return any(abs(abs(value) * factor - abs(answer)) < 1 for factor in (1, 100, Fraction(1, 100)))
