@@ -42,9 +42,9 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def launch(config, *words, processes=2, **environment):
+def launch(config, *words, processes=2, module="trl_search", **environment):
     command = f"accelerate launch --config_file recipes/accelerate_configs/{config}.yaml --mixed_precision no".split()
-    module = "tests.cli.fsdp_on_cpu" if config == "fsdp2" else "trl_search"
+    module = "tests.cli.fsdp_on_cpu" if config == "fsdp2" else module
     command += ["--num_processes", processes, "--main_process_port", free_port(), "-m", module, *words]
     return subprocess.run(
         list(map(str, command)),

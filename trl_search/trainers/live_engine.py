@@ -53,6 +53,7 @@ def colocating(args: Any) -> Iterator[None]:
 
     TRL has no argument for either: it passes on a fixed list of options, and does arithmetic on the context's length.
     """
+    require_vllm()
     from trl.generation import vllm_generation
 
     def start(**options: Any) -> Any:
