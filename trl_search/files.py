@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
@@ -38,3 +38,11 @@ def public_name(name: str) -> str:
     if name and (path := Path(name).expanduser()).exists():
         return path.resolve().name
     return name if is_hub_id(name.partition(":")[0]) else re.split(r"[/\\]", name.rstrip("/\\"))[-1]
+
+
+def distinct_endings(paths: Sequence[tuple[str, ...]]) -> list[tuple[str, ...]]:
+    """As many of the last parts of each path as it takes to tell the paths apart."""
+    length = 1
+    while len({path[-length:] for path in paths}) < len(set(paths)):
+        length += 1
+    return [path[-length:] for path in paths]

@@ -136,7 +136,7 @@ def test_evaluation_gives_pass_at_k_with_intervals_and_keeps_the_outputs(model_d
     engine = ScriptedEngine(solver(lambda n: [1, 0.5, 0][n % 3]))
     run = builder(model_dir, engine).evaluate(problems(30), EvalConfig(tmp_path / "many", num_samples=6))
     scores = run.stats["scores"]
-    assert list(scores) == ["accuracy", "pass@2", "pass@4", "pass@6"]
+    assert list(scores) == ["accuracy", "pass@2", "pass@4", "pass@6", "maj@6"]
     assert scores["accuracy"]["mean"] == pytest.approx(sum(run.rollouts["correct"]) / 180)
     assert scores["pass@6"]["mean"] == pytest.approx(run.stats["solved"] / 30) and "95% interval" in str(run)
 

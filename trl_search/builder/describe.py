@@ -5,7 +5,7 @@ from dataclasses import fields
 
 from trl_search.builder.config import RunConfig
 from trl_search.engines.vllm import sampling_fingerprint
-from trl_search.problems.reader import ProblemReader
+from trl_search.problems.sources.rows import Rows
 from trl_search.record.settings import Settings, describe_rewards, describe_strategy, storable
 from trl_search.rewards.identity import identify
 from trl_search.rewards.rewards import Rewards
@@ -13,10 +13,8 @@ from trl_search.sampling.policy import Policy
 from trl_search.search.strategy import Strategy
 
 
-def describe_run(
-    config: RunConfig, strategy: Strategy, policy: Policy, rewards: Rewards, reader: ProblemReader
-) -> Settings:
-    source, rows = policy.source, reader.rows
+def describe_run(config: RunConfig, strategy: Strategy, policy: Policy, rewards: Rewards, rows: Rows) -> Settings:
+    source = policy.source
     examples = repr([(example.id, example.answer) for example in policy.examples])
     return Settings(
         kind=config.kind,

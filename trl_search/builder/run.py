@@ -18,9 +18,11 @@ from trl_search.exports.parquet import read_files
 from trl_search.exports.summary import summarize
 from trl_search.options import pick
 from trl_search.problems.reader import EXCLUDED, ProblemReader
+from trl_search.problems.sources.rows import open_test_set
 from trl_search.record.record import Record
 from trl_search.record.regrade import regrade as regrade_log
 from trl_search.record.settings import UNNAMED, Settings, storable
+from trl_search.record.test_sets import read_test_sets
 from trl_search.rewards.rewards import RewardFuncs, Rewards
 
 logger = logging.getLogger(__name__)
@@ -36,6 +38,8 @@ class SearchRun:
     def __init__(self, output_dir: str | os.PathLike[str]):
         self.record = Record(output_dir)
         self.path = self.record.run_folder
+        if names := read_test_sets(self.path):
+            raise InputError(f"{self.path} holds a run for each test set. Name one, such as {self.path / names[0]}.")
         self.record.read_settings()
 
     sft = property(lambda self: self.load("sft"), doc="Distinct correct solutions.")
@@ -58,6 +62,12 @@ class SearchRun:
         """The `row` of the input, from 1, and the `reason` for each problem that was skipped."""
         with (self.path / "skipped.jsonl").open(encoding="utf-8") as lines:
             return [json.loads(line) for line in islice(lines, limit)]
+
+    def require_searched(self) -> None:
+        """Raise `InputError` if every problem was skipped."""
+        if not self.stats["rollouts"] and not self.stats["unfinished"]:
+            first = self.skipped(limit=1)[0]
+            raise InputError(f"No problem could be searched. Row {first['row']}: {first['reason']}.")
 
     def load(self, config: str, split: str = "train") -> Dataset:
         """A config with no rows is an empty dataset with the usual columns."""
@@ -125,6 +135,7 @@ class SearchRun:
                     excluded = [each for each in self.record.problems(settings) if each.skipped == EXCLUDED]
                     rows: Any = [{"prompt": each.messages, "images": each.images} for each in excluded]
                     config.exclude = [each for each in config.exclude or () if each != UNNAMED] + [rows] * bool(rows)
+                problems = open_test_set(problems) if settings.kind == "eval" else problems
                 problems = ProblemReader(problems, config, rewards.reference_check)
                 settings.features = problems.rows.features and problems.rows.features.to_dict()
             export(self.record, regrade_log(self.record, settings, rewards, problems))

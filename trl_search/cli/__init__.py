@@ -11,7 +11,7 @@ from trl_search.errors import InputError, RunError
 COMMANDS = {
     "build": ("search", "Search for solutions, and write SFT and DPO data"),
     "filter": ("search", "Measure difficulty, and keep the hard problems"),
-    "eval": ("search", "Measure accuracy and pass@k"),
+    "eval": ("search", "Measure accuracy, pass@k and majority voting, on one test set or several"),
     "compare": ("compare", "Set evaluations side by side, and test their differences"),
     "adastar": ("train", "Train a model on its own right solutions"),
     "dpo": ("train", "Train with Branch-DPO"),

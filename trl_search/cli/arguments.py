@@ -10,7 +10,8 @@ from trl import TrlParser
 
 from trl_search.errors import InputError
 from trl_search.options import as_dict, option, require_values
-from trl_search.problems.sources.rows import Rows, open_rows
+from trl_search.problems.sources.naming import names_of
+from trl_search.problems.sources.rows import open_rows, open_test_set
 from trl_search.rewards.rewards import RewardFuncs
 
 
@@ -25,12 +26,21 @@ class DatasetArguments:
     )
     dataset_streaming: bool = option(False, "Read a Hub dataset without downloading all of it first.")
 
-    def open(self, usual_split: str = "train") -> Rows:
-        if self.dataset_name is None:
+    def open(self, kind: str = "build") -> Any:
+        """The rows, as a run of this kind reads them. Several test sets give a dictionary of each one's, by name."""
+        if not self.dataset_name:
             raise InputError("`--dataset_name` is required: a file, a folder or a Hub id with the problems.")
-        return open_rows(
-            self.dataset_name, self.dataset_config, self.dataset_split, self.dataset_streaming, usual_split
-        )
+        sources = [self.dataset_name] if isinstance(self.dataset_name, str) else self.dataset_name
+        opener = open_test_set if kind == "eval" else open_rows
+        rows = [opener(source, self.dataset_config, self.dataset_split, self.dataset_streaming) for source in sources]
+        return rows[0] if len(rows) == 1 else dict(zip(names_of(sources), rows, strict=True))
+
+
+@dataclass
+class EvalDatasetArguments(DatasetArguments):
+    dataset_name: list[str] | None = option(  # type: ignore[assignment]
+        None, "One test set or several: files, folders or `hub_id[:config[:split]]`."
+    )
 
 
 @dataclass

@@ -51,7 +51,7 @@ def run_export(argv: Sequence[str]) -> None:
     if grading.regrade:
         run.regrade(
             reward.make(),
-            problems=dataset.open() if dataset.dataset_name else None,
+            problems=dataset.open(run.record.read_settings().kind) if dataset.dataset_name else None,
             answer_column=grading.answer_column,
             reward_threshold=grading.reward_threshold,
             reward_timeout=grading.reward_timeout,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from trl_search.builder.config import DifficultyConfig, EvalConfig, RunConfig, SearchConfig
 from trl_search.builder.ranks import join_ranks
-from trl_search.cli.arguments import DatasetArguments, RewardArguments, make_parser, parse
+from trl_search.cli.arguments import DatasetArguments, EvalDatasetArguments, RewardArguments, make_parser, parse
 from trl_search.engines.config import EngineConfig
 from trl_search.errors import InputError
 from trl_search.options import option
@@ -26,17 +26,17 @@ def run_filter(argv: Sequence[str]) -> None:
 
 
 def run_eval(argv: Sequence[str]) -> None:
-    _search("evaluate", EvalConfig, argv, usual_split="test")
+    _search("evaluate", EvalConfig, argv, EvalDatasetArguments)
 
 
-def _search(method: str, config_type: type[RunConfig], argv: Sequence[str], usual_split: str = "train") -> None:
-    parser = make_parser(
-        config_type.kind, ModelArguments, DatasetArguments, config_type, RewardArguments, EngineConfig
-    )
+def _search(
+    method: str, config_type: type[RunConfig], argv: Sequence[str], dataset_type: type = DatasetArguments
+) -> None:
+    parser = make_parser(config_type.kind, ModelArguments, dataset_type, config_type, RewardArguments, EngineConfig)
     model, dataset, config, reward, engine = parse(parser, argv)
     if model.model_name_or_path is None:
         raise InputError("`--model_name_or_path` is required.")
-    problems = dataset.open(usual_split)
+    problems = dataset.open(config.kind)
 
     from trl_search.builder.builder import SearchDatasetBuilder
 

@@ -11,6 +11,7 @@ from trl_search.exports.outcomes import Outcome, Outcomes
 from trl_search.exports.significance import Estimate, paired_estimate, paired_p_value, wilson_estimate
 from trl_search.exports.text_table import text_table
 from trl_search.exports.votes import given_answer
+from trl_search.files import distinct_endings
 from trl_search.problems.problem import Problem
 from trl_search.record.log import LogReader
 from trl_search.search.tree import Verdict
@@ -104,7 +105,7 @@ class Comparison:
         self.notes = list(self._notes())
 
     def changes(self, run: int = -1) -> Iterator[Change]:
-        """The problems that the run at this position won or lost, in the order of the first run's test sets."""
+        """The problems that the run at this position won or lost, once each, in the order of the first run."""
         first, other = self._runs[0], self._runs[run]
         with ExitStack() as stack:
             logs = {
@@ -205,10 +206,8 @@ class Comparison:
 
 
 def _names(folders: list[str]) -> list[str]:
-    """As much of the end of each path as it takes to tell the runs apart."""
     paths = [Path(folder).expanduser().resolve().parts for folder in folders]
-    length = next(n for n in range(1, max(map(len, paths)) + 1) if len({p[-n:] for p in paths}) == len(set(paths)))
-    return [Path(*path[-length:]).as_posix() for path in paths]
+    return [Path(*ending).as_posix() for ending in distinct_endings(paths)]
 
 
 def _table(scores: list[Score]) -> str:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from trl_search.errors import BadProblem, InputError
@@ -12,14 +11,14 @@ from trl_search.problems.layout.choose import question_columns, rival_column, su
 from trl_search.problems.layout.columns import Columns, template_fields
 from trl_search.problems.names import PROBLEM, cell, is_filled
 from trl_search.problems.problem import Problem, make_problem
-from trl_search.problems.sources.rows import Rows, open_rows
+from trl_search.problems.sources.rows import Rows, open_test_set
 
 _BARE = ProblemConfig(instruction="")
 
 
 def read_held_out(source: Any, run: ProblemConfig) -> Iterator[Problem]:
     """With the run's column options where the set has those columns, and otherwise by the usual names."""
-    rows = _open(source)
+    rows = open_test_set(source)
     items = rows.repeatable()
     survey = survey_rows(items, rows.name, run)
 
@@ -52,14 +51,6 @@ def read_held_out(source: Any, run: ProblemConfig) -> Iterator[Problem]:
                 f"Row {number} of the excluded set {rows.name} cannot be read, so it could not be kept out of the "
                 f"run: {reason}. Correct or delete that row."
             ) from reason
-
-
-def _open(source: Any) -> Rows:
-    """`hub_id:config:split` names a split, by default `test`."""
-    if isinstance(source, str) and not Path(source).expanduser().exists():
-        name, config, split = [*source.split(":"), "", ""][:3]
-        return open_rows(name, config or None, split or None, usual_split="test")
-    return open_rows(source, usual_split="test")
 
 
 def _problem(number: int, row: dict[str, Any], columns: Columns, rows: Rows) -> Problem:

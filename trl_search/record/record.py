@@ -3,7 +3,7 @@
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -57,11 +57,20 @@ class Record:
             with self.locked():
                 pass
 
+    def require_usable(self) -> None:
+        """The folder must hold a run, nothing, or only what a run wrote before it had settings."""
+        if not self.exists():
+            foreign = [path for path in self.run_folder.glob("[!.]*") if path != self.folder] + [
+                path
+                for path in self.folder.glob("*")
+                if path.name not in ("lock", "blobs", "grading-0") and not path.name.endswith(PARTIAL)
+            ]
+            require_empty(self.run_folder, foreign)
+
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Held by one job at a time. The operating system releases it when the job dies."""
-        if not self.exists():
-            self._require_unused()
+        self.require_usable()
         self.folder.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self.folder / "lock", blocking=False)
         try:
@@ -108,14 +117,10 @@ class Record:
             with self.next_grading(old) as new:
                 format_1.migrate(self.problems(old), self.problems(new), new)
 
-    def _require_unused(self) -> None:
-        """A folder is free if it is empty, or holds only what a run wrote before it had settings."""
-        if self.run_folder.is_file():
-            raise InputError(f"`output_dir` must be a folder, and {self.run_folder} is a file.")
-        foreign = [path for path in self.run_folder.glob("[!.]*") if path != self.folder] + [
-            path
-            for path in self.folder.glob("*")
-            if path.name not in ("lock", "blobs", "grading-0") and not path.name.endswith(PARTIAL)
-        ]
-        if foreign:
-            raise InputError(f"{self.run_folder} already holds {foreign[0].name}. Use a new or empty `output_dir`.")
+
+def require_empty(folder: Path, content: Iterable[Path]) -> None:
+    """Refuse `folder` as an `output_dir` if it is a file, or if there is any of this `content`."""
+    if folder.is_file():
+        raise InputError(f"`output_dir` must be a folder, and {folder} is a file.")
+    if path := next(iter(content), None):
+        raise InputError(f"{folder} already holds {path.name}. Use a new or empty `output_dir`.")

@@ -76,6 +76,14 @@ def open_rows(
         raise InputError(f"Cannot load {name} as a file, a folder or a dataset on the Hub: {error}") from error
 
 
+def open_test_set(source: Any, config: str | None = None, split: str | None = None, streaming: bool = False) -> Rows:
+    """Like `open_rows`, but `source` may be `hub_id:config:split`, and the split is by default `test`."""
+    if isinstance(source, str) and not Path(source).expanduser().exists():
+        source, own_config, own_split = [*source.split(":"), "", ""][:3]
+        config, split = own_config or config, own_split or split
+    return open_rows(source, config, split, streaming, usual_split="test")
+
+
 def _load_errors() -> tuple[type[Exception], ...]:
     from datasets.exceptions import DatasetsError
 

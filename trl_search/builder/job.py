@@ -1,0 +1,82 @@
+"""One call of `build`, `filter` or `evaluate`. An evaluation may fill several runs, which share one loop."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+
+from trl_search.builder.config import RunConfig
+from trl_search.builder.describe import carry_over, describe_run
+from trl_search.builder.journal import RunJournal
+from trl_search.builder.progress import Progress
+from trl_search.builder.ranks import Ranks
+from trl_search.problems.overlap.trained_on import count_trained_on
+from trl_search.problems.overlap.wording import Wording
+from trl_search.problems.problem import Problem
+from trl_search.problems.sources.rows import Rows
+from trl_search.record.log import LogReader, LogWriter, drop_torn_lines
+from trl_search.record.record import Record
+from trl_search.record.regrade import regrade_failures
+from trl_search.record.resuming import require_same_experiment, store_problems
+from trl_search.rewards.rewards import Rewards
+from trl_search.sampling.budget import Budget
+from trl_search.sampling.loop import Search, run_searches
+from trl_search.sampling.policy import Policy
+from trl_search.search.strategy import Strategy
+from trl_search.search.tree import Verdict
+
+
+@dataclass
+class Job:
+    config: RunConfig
+    strategy: Strategy
+    policy: Policy
+    rewards: Rewards
+    ranks: Ranks
+
+    def prepare(self, record: Record, problems: Iterable[Problem], rows: Rows) -> int:
+        """Check that it continues what is in `record`, store the problems of `rows`, and return their number."""
+        config = self.config
+        settings = describe_run(config, self.strategy, self.policy, self.rewards, rows)
+        earlier = record.read_settings() if record.exists() else None
+        drop_torn_lines(record.log_folder(earlier or settings))
+        with closing(LogReader(record.log_folder(earlier or settings))) as log:
+            graded = log.count(Verdict.RIGHT, Verdict.WRONG)
+            if earlier and log.count(*Verdict):
+                require_same_experiment(record, earlier, settings, config.fixed, self.strategy.limits, graded > 0)
+            if earlier:
+                carry_over(earlier, settings)
+            count = store_problems(record, problems, settings, earlier, self.rewards if graded else None)
+            if config.kind == "eval":
+                usable = (problem for problem in record.problems(settings) if not problem.skipped)
+                wordings = (Wording.of(problem, config.instruction) for problem in usable)
+                settings.trained_on = count_trained_on(self.policy.source.name, wordings)
+            record.write_settings(settings)
+            self.rewards.count_earlier(graded)
+            regrade_failures(record, settings, self.rewards, log)
+        return count
+
+    def search(self, records: Sequence[Record], count: int) -> Iterator[Search]:
+        """Search this process's share of the `count` prepared problems, and yield each search when it is logged."""
+        config, ranks = self.config, self.ranks
+        settings = {record: record.read_settings() for record in records}
+        folders = {record: record.log_folder(settings[record]) for record in records}
+        with ExitStack() as stack:
+            earlier = {record: stack.enter_context(closing(LogReader(folders[record]))) for record in records}
+            budget = Budget(typical_length=config.max_completion_length)
+            if config.max_total_tokens is not None:
+                spent = sum(log.generated_tokens() for log in earlier.values())
+                budget.left = (config.max_total_tokens - spent) // ranks.size
+            ranks.wait()
+            progress = stack.enter_context(Progress(ranks, count, self.strategy.max_rollouts))
+            logs = {each: stack.enter_context(closing(LogWriter(folders[each], ranks.rank))) for each in records}
+            journal = RunJournal(progress, ranks.size)
+            problems = (
+                journal.open(problem, earlier[record], logs[record], settings[record].plan)
+                for record in records
+                for problem in record.problems(settings[record]).share(ranks.rank, ranks.size)
+                if not problem.skipped
+            )
+            searches = run_searches(problems, self.strategy, self.policy, self.rewards, journal, budget)
+            for search in stack.enter_context(closing(searches)):
+                journal.finish(search)
+                yield search
