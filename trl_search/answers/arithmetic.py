@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from fractions import Fraction
 from functools import lru_cache
 from itertools import pairwise
+from typing import NamedTuple
 
 from trl_search.answers.calculation import Calculation, calculations, readings
 from trl_search.answers.notation import normalize
@@ -46,6 +47,15 @@ _GOES_ON_AFTER = re.compile(
 _CHANGES_VALUE = re.compile(rf"{CHANGES_VALUE}|\b(?:[ap]m|o'clock|times|pi|sqrt|log|ln|sin|cos|tan)\b", re.IGNORECASE)
 
 
+class Result(NamedTuple):
+    value: Fraction | None
+    """`None` unless it is one number."""
+    is_calculated: bool
+    """Whether it is the outcome of plain arithmetic, and the last thing in its sentence."""
+    end: int
+    """Of its sentence."""
+
+
 def has_usual_arithmetic(text: str) -> bool:
     """Whether `+` and `=` mean in it what they usually do, and not what they do modulo 7 or in base 8."""
     return not _OTHER_ARITHMETIC.search(text)
@@ -64,20 +74,26 @@ def false_equations(text: str) -> Iterator[int]:
         name, value, last_end = text[start:sign].strip(), text[sign + 1 : end], end
 
 
-def results(text: str) -> Iterator[Fraction | None]:
-    """What follows each equals sign, from the last to the first. `None` where that is not one number."""
-    for start, _, end in reversed(_equations(text)):
-        for side in reversed(_sides(text[start:end])[1:]):
-            first = side[0] if side else None
-            if (
-                first
-                and len(first.numbers) == 1
-                and not first.before.strip()
-                and not _GOES_ON_AFTER.match(first.after)
-            ):
-                yield min(readings(first.formula), default=None)
-            else:
-                yield None
+def results(text: str) -> list[Result]:
+    """What follows each equals sign."""
+    return [Result(*result, end) for start, _, end in _equations(text) for result in _results(text[start:end])]
+
+
+@lru_cache(maxsize=4096)
+def _results(clause: str) -> list[tuple[Fraction | None, bool]]:
+    found: list[tuple[Fraction | None, bool]] = []
+    sides = _sides(clause)
+    for left, right in pairwise(sides):
+        value, first = None, right[0] if right else None
+        if first and len(first.numbers) == 1 and not first.before.strip() and not _GOES_ON_AFTER.match(first.after):
+            value = min(readings(first.formula), default=None)
+        is_plain = left and len(left[-1].numbers) > 1 and not left[-1].after.strip() and "^" not in left[-1].tokens
+        found.append((value, bool(is_plain) and right is sides[-1] and len(right) == 1 and not _is_a_part(left[-1])))
+    return found
+
+
+def _is_a_part(left: Calculation) -> bool:
+    return bool(_GOES_ON_BEFORE.search(left.before[-20:])) or left.tokens.count(")") > left.tokens.count("(")
 
 
 def _is_name(name: str, value: str) -> bool:
@@ -114,12 +130,10 @@ def _differ(left: Calculation, right: Calculation) -> bool:
     """Whether the calculations on the two sides of an equals sign are whole, and cannot be equal."""
     if len(left.numbers) < 2 or left.after.strip() or right.before.strip() or not left.is_complete:
         return False
-    if left.tokens.count(")") > left.tokens.count("("):
-        return False
     values, results = readings(left.formula), readings(right.formula)
     if not values or not results or values & results:
         return False
-    if _GOES_ON_BEFORE.search(left.before[-20:]) or _GOES_ON_AFTER.match(right.after) or _is_a_share(left, right):
+    if _is_a_part(left) or _GOES_ON_AFTER.match(right.after) or _is_a_share(left, right):
         return False
     units = left.units + right.units
     if any(map(_CHANGES_VALUE.search, units)) or _mixes_units(units):

@@ -22,5 +22,5 @@ def asked_formats(prompt: str) -> list[re.Pattern[str]]:
 
 
 def has_empty_box(reply: str) -> bool:
-    """Small models echo the instruction's `\\boxed{}`."""
-    return bool(_EMPTY.search(reply))
+    """Small models echo the instruction's `\\boxed{}`, or end on a "Final answer:" that nothing follows."""
+    return bool(_EMPTY.search(reply)) or reply.rstrip(" \n*").endswith((":", "："))

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from trl_search.answers.arithmetic import false_equations, has_usual_arithmetic
-from trl_search.answers.endings import contradicts_answer
+from trl_search.answers.coherence import contradicts_answer, has_dead_end
 from trl_search.answers.formats import asked_formats, has_empty_box
 from trl_search.answers.loops import has_loop
 from trl_search.answers.quantity import read_quantity
@@ -22,6 +22,7 @@ class Flaw(StrEnum):
     LOOP = "loop"
     FALSE_ARITHMETIC = "false_arithmetic"
     CONTRADICTING_ENDING = "contradicting_ending"
+    DEAD_END = "dead_end"
 
 
 class QualityRules:
@@ -48,6 +49,8 @@ class QualityRules:
             return Flaw.FALSE_ARITHMETIC
         if self._number is not None and contradicts_answer(reply, self._number, self.prompt):
             return Flaw.CONTRADICTING_ENDING
+        if self._number is not None and has_dead_end(reply, self._number, self.prompt):
+            return Flaw.DEAD_END
         return None
 
     def loops(self, solution: str) -> bool:

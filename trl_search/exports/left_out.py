@@ -12,6 +12,7 @@ REASONS = {
     Flaw.LOOP: "with a loop",
     Flaw.FALSE_ARITHMETIC: "with false arithmetic",
     Flaw.CONTRADICTING_ENDING: "whose ending contradicts the answer",
+    Flaw.DEAD_END: "with a calculation that leads nowhere",
     UNFORMATTED: "not in the prompt's format",
     NEAR_COPY: "nearly the same as another",
     OVER_THE_CAP: "beyond `max_solutions`",

@@ -26,7 +26,7 @@ class Quality(Protocol):
 @dataclass(kw_only=True)
 class RowRules:
     keep_flawed: bool = option(
-        False, "Keep right solutions with an empty box, a loop, false arithmetic or an ending that contradicts them."
+        False, "Keep right solutions with a flaw, such as false arithmetic, and pairs whose format gives them away."
     )
     require_format: bool = option(
         False, "Leave out solutions that do not give their answer as the prompt asks, such as in a box."

@@ -1,4 +1,4 @@
-"""Tell a solution that gives the right number, but whose ending says something else."""
+"""Tell a solution that gives the right number, but whose conclusion or working says something else."""
 
 import re
 from fractions import Fraction
@@ -11,8 +11,10 @@ from trl_search.answers.quantity import read_quantity
 
 ENDING = 600
 """The characters at the end of a reply in which its conclusions are looked for."""
+SHORT_WORKING = 8
+"""With more equations than this, a solution may well be trying cases."""
 
-_NUMBER = re.compile(r"\d{1,3}(?:,\d{3}){1,9}(?:\.\d{1,20})?|\d{1,30}(?:\.\d{1,20})?")
+_NUMBER = re.compile(r"\d{1,3}(?:,\d{3}){1,9}(?:\.\d{1,20})?|\d{1,30}(?:\.\d{1,20})?|(?<!\w)\.\d{1,20}")
 _GIVES_THE_ANSWER = re.compile(r"\\boxed|\banswer\W{0,4}(?::|is\b)|^#### ?[-$\d]|答案|答[:：]", re.IGNORECASE)
 _CONCLUDES = re.compile(r"\W*(?:so|therefore|thus|hence|in conclusion|所以|因此)", re.IGNORECASE)
 _CHECKS = re.compile(
@@ -47,11 +49,30 @@ def _concludes_otherwise(reply: str, answer: Fraction, question: str) -> bool:
 
 def _works_out_another(reply: str, answer: Fraction, question: str) -> bool:
     """Its last calculation gives another number, and the answer is an earlier result or a copy from the question."""
-    found = results(reply)
-    last = next(found, None)
-    if last is None or _is_near(last, answer) or _ASKS_TO_CHOOSE.search(question) or _CHECKS.search(reply):
+    *earlier, last = [None, *(result.value for result in results(reply))]
+    if last is None or _is_near(last, answer) or answer <= 2:  # Such small answers turn up by chance.
         return False
-    return answer > 2 and (answer in found or _mentions(question, answer))  # Smaller ones turn up by chance.
+    return (answer in earlier or _mentions(question, answer)) and not _may_explore(reply, question)
+
+
+def has_dead_end(reply: str, answer: Fraction, question: str) -> bool:
+    """Whether a short piece of working calculates a number that is neither the answer nor ever used."""
+    found = results(reply)
+    if len(found) > SHORT_WORKING:
+        return False
+    calculated = ((each.value, each.end) for each in found if each.is_calculated and each.value is not None)
+    unused = (not _is_near(value, answer) and not _is_used(value, reply[end:]) for value, end in calculated)
+    return any(unused) and not _may_explore(reply, question)
+
+
+def _may_explore(reply: str, question: str) -> bool:
+    """A check, and a choice among cases, work out numbers that are not used."""
+    return bool(_ASKS_TO_CHOOSE.search(question) or _CHECKS.search(reply))
+
+
+def _is_used(value: Fraction, rest: str) -> bool:
+    numbers = _NUMBER.findall(rest)
+    return str(value) in numbers or any(_is_near(value, Fraction(each.replace(",", ""))) for each in numbers)
 
 
 def _mentions(text: str, value: Fraction) -> bool:
@@ -62,6 +83,7 @@ def _mentions(text: str, value: Fraction) -> bool:
     )
 
 
-def _is_near(value: Fraction, answer: Fraction) -> bool:
-    """The answer may be the value rounded, without its sign, or as a percentage."""
-    return any(abs(abs(value) * factor - abs(answer)) < 1 for factor in (1, 100, Fraction(1, 100)))
+def _is_near(value: Fraction, other: Fraction) -> bool:
+    """The other may be the value rounded, without its sign, as a percentage, or in thousands or millions."""
+    small, large = sorted((abs(value), abs(other)))
+    return large - small < 1 or any(small * factor == large for factor in (100, 1000, 10**6))
