@@ -19,11 +19,8 @@ _CODE = re.compile(r"```.*?(?:```|\Z)|\[asy\].*?(?:\[/asy\]|\Z)", re.DOTALL)
 # A line that begins with "=" goes on with the one before it.
 _CLAUSE_END = re.compile(r"[.?](?<!\.\.)(?=\s)|[。；]|\n(?![ &\t]{0,20}=)|\Z")
 _EQUALS = re.compile(r"[=＝](?<![<>!=:+*/-].)(?![=>])|equal(?:s|(?<=is equal) to)\b")
-_NOT_ASSERTED = re.compile(
-    r"\?|\b(?:whether|suppose|assum\w+|about|around|roughly|nearly|approximate\w*|estimat\w+|round\w*|nearest"
-    r"|thousands?|[mb]illions?)\b|约",
-    re.IGNORECASE,
-)
+_NOT_ASSERTED = re.compile(r"\?|\b(?:whether|suppose|assum\w+|estimat\w+|thousands?|[mb]illions?)\b", re.IGNORECASE)
+_ROUNDS = re.compile(r"\b(?:about|around|roughly|nearly|approximate\w*|round\w*|nearest)\b|约", re.IGNORECASE)
 _WITHDRAWN = re.compile(
     r"\b(?:false|untrue|wrong|incorrect|impossible|absurd|invalid|contradict\w*|fails?"
     r"|(?:not|\w+n't) (?:true|correct|right|possible|valid|hold|work))\b|矛盾|不成立|错误",
@@ -69,7 +66,7 @@ def false_equations(text: str) -> Iterator[int]:
         # `total = 52 + 18`, and then `total = 60`, is one equation.
         if name == text[start:sign].strip() and start - last_end < 3 and _is_name(name, value):
             clause = f"{value.rstrip()} {text[sign:end]}"
-        if _is_false(clause) and not _NOT_ASSERTED.search(clause) and not _WITHDRAWN.search(text, start, end + 40):
+        if _is_false(clause) and not _WITHDRAWN.search(text, start, end + 40):
             yield sign
         name, value, last_end = text[start:sign].strip(), text[sign + 1 : end], end
 
@@ -116,7 +113,12 @@ def _equations(text: str) -> list[tuple[int, int, int]]:
 
 @lru_cache(maxsize=4096)
 def _is_false(clause: str) -> bool:
-    return any(left and right and _differ(left[-1], right[0]) for left, right in pairwise(_sides(clause)))
+    pairs = ((left[-1], right[0]) for left, right in pairwise(_sides(clause)) if left and right)
+    false = [right for left, right in pairs if _differ(left, right)]
+    # A sentence that rounds may do so to tens or hundreds, but not to decimals that are wrong.
+    if not false or _NOT_ASSERTED.search(clause):
+        return False
+    return not _ROUNDS.search(clause) or any(re.search(r"\.\d*[1-9]", right.formula) for right in false)
 
 
 @lru_cache(maxsize=256)

@@ -2,6 +2,7 @@
 
 import re
 from fractions import Fraction
+from itertools import dropwhile
 
 from trl_search.answers.arithmetic import results
 from trl_search.answers.extract import MAX_ANSWER_LENGTH, sentences
@@ -56,13 +57,16 @@ def _works_out_another(reply: str, answer: Fraction, question: str) -> bool:
 
 
 def has_dead_end(reply: str, answer: Fraction, question: str) -> bool:
-    """Whether a short piece of working calculates a number that is neither the answer nor ever used."""
+    """Whether a short piece of working calculates a number that is neither the answer nor ever used, or works
+    back from the answer to a number that the question gave."""
     found = results(reply)
     if len(found) > SHORT_WORKING:
         return False
-    calculated = ((each.value, each.end) for each in found if each.is_calculated and each.value is not None)
+    calculated = [(each.value, each.end) for each in found if each.is_calculated and each.value is not None]
+    after_answer = dropwhile(lambda value: value != answer, (value for value, _ in calculated))
+    works_back = any(value != answer and _mentions(question, value) for value in after_answer)
     unused = (not _is_near(value, answer) and not _is_used(value, reply[end:]) for value, end in calculated)
-    return any(unused) and not _may_explore(reply, question)
+    return (works_back or any(unused)) and not _may_explore(reply, question)
 
 
 def _may_explore(reply: str, question: str) -> bool:

@@ -13,7 +13,9 @@ _FORMATS = [
         (r"""(?i)["'`“‘](?:\w+,? )?the (?:final |correct )?answer is""", r"the (?:final |correct )?answer is:?\s*\S"),
     ]
 ]
-_EMPTY = re.compile(r"\\(?:boxed|fbox) ?\{(?:\s|\\[,;! ]|\\text\{\s*\})*\}|\\boxed(?![\s{a-z])|<answer>\s*</answer>")
+_EMPTY = re.compile(r"\\(?:boxed|fbox) ?\{(?:\s|\\[,;! ]|\\text\{\s*\})*+(?:\}|\\boxed)|\\boxed(?![\s{a-z])")
+_EMPTY_TAGS = re.compile(r"<answer>\s*</answer>")
+_ECHO = re.compile(r"ut your (?:final )?answer")
 
 
 def asked_formats(prompt: str) -> list[re.Pattern[str]]:
@@ -22,5 +24,6 @@ def asked_formats(prompt: str) -> list[re.Pattern[str]]:
 
 
 def has_empty_box(reply: str) -> bool:
-    """Small models echo the instruction's `\\boxed{}`, or end on a "Final answer:" that nothing follows."""
-    return bool(_EMPTY.search(reply)) or reply.rstrip(" \n*").endswith((":", "："))
+    """Small models echo the instruction, or end on a "Final answer:" that nothing follows."""
+    empty = _EMPTY.search(reply) or _EMPTY_TAGS.search(reply) or _ECHO.search(reply)
+    return bool(empty) or reply.rstrip(" \n*").endswith((":", "："))

@@ -5,6 +5,7 @@ import zlib
 
 SHORTEST_LOOP = 40
 """Characters that must be repeated."""
+LONG_PASSAGE = 200
 WINDOW, COMPRESSED = 400, 50
 """Within one sentence, so many characters loop if they compress to fewer than so many bytes."""
 
@@ -15,8 +16,11 @@ _COUNTER = re.compile(r"[\s*#-]*+(?:[Ss]tep \d+|\d+(?=\)))?[\s*:)]*+")
 _SAYS_SOMETHING = re.compile(r"=|\\boxed|(?<![\\{\w])[^\W\d_]{3}")
 
 
-def has_loop(text: str) -> bool:
-    """Whether a passage comes for the third time right after the second, apart from the numbers of its steps."""
+def has_loop(text: str, is_reply: bool = False) -> bool:
+    """Whether a passage comes for the third time right after the second, apart from the numbers of its steps.
+
+    Thinking may go over something again. In a reply, a long passage may not even come twice.
+    """
     seen: set[str] = set()
     repeated: set[str] = set()
     length, again = 0, False
@@ -30,7 +34,7 @@ def has_loop(text: str) -> bool:
             repeated, length, again = set(), 0, False
             continue
         length, again = length + len(sentence), again or sentence in repeated
-        if again and length >= SHORTEST_LOOP:
+        if again and length >= SHORTEST_LOOP or is_reply and length >= LONG_PASSAGE and len(repeated) > 1:
             return True
         repeated.add(sentence)
     return False

@@ -54,7 +54,9 @@ class QualityRules:
         return None
 
     def loops(self, solution: str) -> bool:
-        return has_loop(solution) and not has_loop(self.prompt)
+        start = reply_start(solution)
+        found = has_loop(solution[:start]) or has_loop(solution[start:], is_reply=True)
+        return found and not has_loop(self.prompt, is_reply=True)
 
     def false_arithmetic(self, solution: str) -> list[int]:
         """A place in each sentence that states some."""
