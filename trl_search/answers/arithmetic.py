@@ -8,14 +8,13 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from trl_search.answers.calculation import Calculation, calculations, readings
-from trl_search.answers.notation import normalize
+from trl_search.answers.notation import CODE, normalize
 from trl_search.answers.units import CHANGES_VALUE, read_unit
 
 MAX_CLAUSE_LENGTH = 600
 CONVERSIONS = (7, 12, 16, 24, 60, 100, 1000, 3600)
 """What a result may be multiplied or divided by when it names a measure, as in `2 + 3 = 300 minutes`."""
 
-_CODE = re.compile(r"```.*?(?:```|\Z)|\[asy\].*?(?:\[/asy\]|\Z)", re.DOTALL)
 # A line that begins with "=" goes on with the one before it.
 _CLAUSE_END = re.compile(r"[.?](?<!\.\.)(?=\s)|[。；]|\n(?![ &\t]{0,20}=)|\Z")
 _EQUALS = re.compile(r"[=＝](?<![<>!=:+*/-].)(?![=>])|equal(?:s|(?<=is equal) to)\b")
@@ -71,6 +70,11 @@ def false_equations(text: str) -> Iterator[int]:
         name, value, last_end = text[start:sign].strip(), text[sign + 1 : end], end
 
 
+def has_false_equation(text: str) -> bool:
+    """Even one that it calls a mistake."""
+    return any(_is_false(text[start:end]) for start, _, end in _equations(text))
+
+
 def results(text: str) -> list[Result]:
     """What follows each equals sign."""
     return [Result(*result, end) for start, _, end in _equations(text) for result in _results(text[start:end])]
@@ -103,7 +107,7 @@ def _equations(text: str) -> list[tuple[int, int, int]]:
     """Each sentence outside code that has an equals sign: its start, the first sign, and its end."""
     if not _EQUALS.search(text):
         return []
-    text = _CODE.sub(lambda code: "\n" * len(code[0]), text)
+    text = CODE.sub(lambda code: "\n" * len(code[0]), text)
     spans = pairwise([0, *(end.end() for end in _CLAUSE_END.finditer(text))])
     signs = (
         (start, _EQUALS.search(text, start, end), end) for start, end in spans if end - start <= MAX_CLAUSE_LENGTH

@@ -17,6 +17,7 @@ _SPELLINGS = [
     for pattern, replacement in [
         (rf"[ {TEXT}&€£¥₹]+", " "),
         (r" \([a-zA-Z']+(?: [a-zA-Z']+)+\)", ""),  # A remark
+        (r"\(([\u4e00-\u9fff]+)\)", r" \1"),  # A unit, in Chinese
         (r"\\boxed ?\{([^{}]*)\}", r"\1"),
         (r"(?<=\d) ?\\frac\{(\d+)\}\{(\d+)\}", r" \1/\2"),
         (r"(?<=\d) and (?=\d+/\d)", " "),

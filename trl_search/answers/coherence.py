@@ -2,9 +2,8 @@
 
 import re
 from fractions import Fraction
-from itertools import dropwhile
 
-from trl_search.answers.arithmetic import results
+from trl_search.answers.arithmetic import Result, results
 from trl_search.answers.extract import MAX_ANSWER_LENGTH, sentences
 from trl_search.answers.notation import normalize
 from trl_search.answers.prose import stated_value
@@ -12,8 +11,8 @@ from trl_search.answers.quantity import read_quantity
 
 ENDING = 600
 """The characters at the end of a reply in which its conclusions are looked for."""
-SHORT_WORKING = 8
-"""With more equations than this, a solution may well be trying cases."""
+SHORT_WORKING, SHORT_REPLY = 8, 2000
+"""With more equations or characters than this, a solution may well be trying cases."""
 
 _NUMBER = re.compile(r"\d{1,3}(?:,\d{3}){1,9}(?:\.\d{1,20})?|\d{1,30}(?:\.\d{1,20})?|(?<!\w)\.\d{1,20}")
 _GIVES_THE_ANSWER = re.compile(r"\\boxed|\banswer\W{0,4}(?::|is\b)|^#### ?[-$\d]|答案|答[:：]", re.IGNORECASE)
@@ -25,6 +24,8 @@ _CHECKS = re.compile(
 _ASKS_TO_CHOOSE = re.compile(
     r"\b(?:\w{3,}est|least|most|best|m(?:in|ax)imum|which|better|cheaper|choose|median|mode)\b|[最哪]", re.IGNORECASE
 )
+# An unknown, a power or a comparison. Such working may use a result unseen, as `2x = 40, so x = 20` does.
+_BEYOND_ARITHMETIC = re.compile(r"(?<![a-zA-Z'’\\/])[a-zA-Z]\)? ?=|\^|\s[<>]\s|[≤≥]|\\[lg]eq?\b|\\sqrt")
 
 
 def contradicts_answer(reply: str, answer: Fraction, question: str) -> bool:
@@ -50,28 +51,26 @@ def _concludes_otherwise(reply: str, answer: Fraction, question: str) -> bool:
 
 def _works_out_another(reply: str, answer: Fraction, question: str) -> bool:
     """Its last calculation gives another number, and the answer is an earlier result or a copy from the question."""
-    *earlier, last = [None, *(result.value for result in results(reply))]
+    *earlier, last = [None, *(result.value for result in _plain_working(reply, question))]
     if last is None or _is_near(last, answer) or answer <= 2:  # Such small answers turn up by chance.
         return False
-    return (answer in earlier or _mentions(question, answer)) and not _may_explore(reply, question)
+    return answer in earlier or _mentions(question, answer)
 
 
 def has_dead_end(reply: str, answer: Fraction, question: str) -> bool:
-    """Whether a short piece of working calculates a number that is neither the answer nor ever used, or works
-    back from the answer to a number that the question gave."""
-    found = results(reply)
-    if len(found) > SHORT_WORKING:
-        return False
-    calculated = [(each.value, each.end) for each in found if each.is_calculated and each.value is not None]
-    after_answer = dropwhile(lambda value: value != answer, (value for value, _ in calculated))
-    works_back = any(value != answer and _mentions(question, value) for value in after_answer)
-    unused = (not _is_near(value, answer) and not _is_used(value, reply[end:]) for value, end in calculated)
-    return (works_back or any(unused)) and not _may_explore(reply, question)
+    """Whether it calculates a number that is neither the answer nor ever used."""
+    return any(
+        is_calculated and value is not None and not _is_near(value, answer) and not _is_used(value, reply[end:])
+        for value, is_calculated, end in _plain_working(reply, question)
+    )
 
 
-def _may_explore(reply: str, question: str) -> bool:
-    """A check, and a choice among cases, work out numbers that are not used."""
-    return bool(_ASKS_TO_CHOOSE.search(question) or _CHECKS.search(reply))
+def _plain_working(reply: str, question: str) -> list[Result]:
+    """The results, if it is a short chain of arithmetic. Algebra, a check or a choice among cases may stray."""
+    if len(reply) > SHORT_REPLY or len(found := results(reply)) > SHORT_WORKING:
+        return []
+    may_stray = _ASKS_TO_CHOOSE.search(question) or _BEYOND_ARITHMETIC.search(reply) or _CHECKS.search(reply)
+    return [] if may_stray else found
 
 
 def _is_used(value: Fraction, rest: str) -> bool:

@@ -3,13 +3,14 @@
 import re
 import zlib
 
+from trl_search.answers.notation import CODE
+
 SHORTEST_LOOP = 40
 """Characters that must be repeated."""
 LONG_PASSAGE = 200
 WINDOW, COMPRESSED = 400, 50
 """Within one sentence, so many characters loop if they compress to fewer than so many bytes."""
 
-_CODE = re.compile(r"```.*?```", re.DOTALL)
 _SENTENCE = re.compile(r"[^\n.!?。]*+(?:[.!?](?=\S)[^\n.!?。]*+)*+")
 _COUNTER = re.compile(r"[\s*#-]*+(?:[Ss]tep \d+|\d+(?=\)))?[\s*:)]*+")
 # Rows of a matrix or a table, and the brackets around formulas, may well repeat.
@@ -24,7 +25,8 @@ def has_loop(text: str, is_reply: bool = False) -> bool:
     seen: set[str] = set()
     repeated: set[str] = set()
     length, again = 0, False
-    for sentence in filter(None, _SENTENCE.findall(_CODE.sub("", text))):
+    prose = CODE.sub(lambda code: "" if code["closer"] else code[0], text)
+    for sentence in filter(None, _SENTENCE.findall(prose)):
         if len(sentence) >= WINDOW and _stutters(sentence):
             return True
         if not _SAYS_SOMETHING.search(sentence := _COUNTER.sub("", sentence, count=1).rstrip()):

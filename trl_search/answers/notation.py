@@ -9,6 +9,8 @@ r"""Stands for the space before what was typeset as text: `\frac12\text{ mg}` is
 
 It is whitespace to `\s`, `strip` and `split`.
 """
+CODE = re.compile(r"(?:```|\[asy\]).*?(?:(?P<closer>```|\[/asy\])|\Z)", re.DOTALL)
+"""A block of code, or of a drawing's commands. One that is never closed runs to the end."""
 
 _SYMBOLS = str.maketrans(
     {"−": "-", "–": "-", "×": r"\times ", "÷": r"\div ", "·": r"\cdot ", "π": r"\pi ", "∞": r"\infty ", "⁄": "/"}

@@ -7,7 +7,7 @@ from fractions import Fraction
 from functools import cached_property
 from typing import Any
 
-from trl_search.answers.arithmetic import false_equations, has_usual_arithmetic
+from trl_search.answers.arithmetic import false_equations, has_false_equation, has_usual_arithmetic
 from trl_search.answers.coherence import contradicts_answer, has_dead_end
 from trl_search.answers.formats import asked_formats, has_empty_box
 from trl_search.answers.loops import has_loop
@@ -80,7 +80,7 @@ class QualityRules:
     @cached_property
     def _has_usual_arithmetic(self) -> bool:
         """A puzzle may have its own, and a problem may quote a mistake that is to be found."""
-        return has_usual_arithmetic(self.prompt) and next(false_equations(self.prompt), None) is None
+        return has_usual_arithmetic(self.prompt) and not has_false_equation(self.prompt)
 
     @cached_property
     def _number(self) -> Fraction | None:
