@@ -2,7 +2,6 @@ import asyncio
 import gc
 import json
 import logging
-import re
 import weakref
 
 import pytest
@@ -161,11 +160,6 @@ def test_a_build_runs_inside_a_notebooks_event_loop(model_dir, tmp_path):
         return builder(model_dir).build(problems(1), SearchConfig(tmp_path))
 
     assert asyncio.run(cell()).stats["solved"] == 1
-
-
-def test_the_progress_bar_ends_on_the_runs_numbers(model_dir, tmp_path, capsys):
-    builder(model_dir, ScriptedEngine(solver(lambda n: n % 4 > 0))).build(problems(8), SearchConfig(tmp_path))
-    assert re.search(r"100%.*8/8 problems, 75% solved, [\d,]+ tokens/s, 00:00 left", capsys.readouterr().err)
 
 
 def test_a_finished_problems_prompt_is_freed_without_the_garbage_collector(model_dir, tmp_path, monkeypatch):

@@ -1,7 +1,6 @@
 import logging
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 from trl_search.builder.config import DifficultyConfig, EvalConfig, RunConfig, SearchConfig
@@ -92,12 +91,12 @@ class SearchDatasetBuilder:
 
     def _run(self, sources: Mapping[str, Any], config: RunConfig) -> None:
         """`sources` are the problems of each run, by the name of its folder in `output_dir`."""
-        ranks, folder = join_ranks(), Path(config.output_dir).expanduser()
+        ranks, folder = join_ranks(), config.folder
         job, readers = self._check(sources, config, ranks)
         records = {name: Record(folder / name) for name in sources}
         several = ranks.is_main and ONLY not in sources
 
-        with sparing_old_objects(), ExitStack() as locks:
+        with sparing_old_objects(), closing(job.trackers), ExitStack() as locks:
             if several:
                 claim_folder(folder)
             count = 0
@@ -112,6 +111,7 @@ class SearchDatasetBuilder:
                 pass
             for name in readers:
                 export(records[name], records[name].read_settings())
+                job.trackers.log_results(SearchRun(folder / name).stats, test_set=name)
         ranks.wait()
 
         for name in sources:
@@ -131,6 +131,7 @@ class SearchDatasetBuilder:
                 "A chat-only API cannot continue a solution from the middle, which tree search needs. "
                 "Use `strategy='rejection'` (to filter, `method='pass_rate'`), or serve the model with vLLM."
             )
+        config.require_trackers()
         if config.push_to_hub and ONLY not in sources:
             raise InputError("Each test set is a dataset of its own. Upload those you want with `trl-search push`.")
         readers = {}
@@ -139,7 +140,7 @@ class SearchDatasetBuilder:
                 rows = open_test_set(source) if config.kind == "eval" else source
                 readers[name] = ProblemReader(rows, config, rewards.reference_check)
         if config.push_to_hub and ranks.is_main:
-            repo_id = config.hub_dataset_id or Path(config.output_dir).expanduser().resolve().name
+            repo_id = config.hub_dataset_id or config.folder.resolve().name
             open_repository(repo_id, config.hub_public)
         judges = [each.function.source for each in rewards.each if isinstance(each.function, JudgeReward)]
         share_gpu(judges if self._engine else [self.source, *judges])

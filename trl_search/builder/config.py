@@ -1,8 +1,10 @@
 """The options of each kind of run."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import ClassVar
 
+from trl_search.builder.tracking import TrackingOptions
 from trl_search.errors import InputError
 from trl_search.options import option, require_range, require_values
 from trl_search.sampling.config import RolloutConfig
@@ -12,7 +14,7 @@ from trl_search.search.strategy import Strategy
 
 
 @dataclass
-class RunConfig(RolloutConfig):
+class RunConfig(TrackingOptions, RolloutConfig):
     """What every run that is recorded in a folder has."""
 
     kind: ClassVar[str]
@@ -34,10 +36,15 @@ class RunConfig(RolloutConfig):
 
     def __post_init__(self) -> None:
         require_values(type(self), vars(self))
-        super().__post_init__()
+        RolloutConfig.__post_init__(self)
+        TrackingOptions.__post_init__(self)
         if not self.output_dir:
             raise InputError("`output_dir` is required: it is the folder that the run is kept in.")
         require_range(self, "max_total_tokens", low=self.max_completion_length)
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.output_dir).expanduser()
 
     def make_strategy(self) -> Strategy:
         """Override this to search with a strategy of your own."""

@@ -4,6 +4,7 @@ import hashlib
 from dataclasses import fields
 
 from trl_search.builder.config import RunConfig
+from trl_search.builder.tracking import TrackingOptions
 from trl_search.engines.vllm import sampling_fingerprint
 from trl_search.problems.sources.rows import Rows
 from trl_search.record.settings import Settings, describe_rewards, describe_strategy, storable
@@ -16,9 +17,11 @@ from trl_search.search.strategy import Strategy
 def describe_run(config: RunConfig, strategy: Strategy, policy: Policy, rewards: Rewards, rows: Rows) -> Settings:
     source = policy.source
     examples = repr([(example.id, example.answer) for example in policy.examples])
+    unrecorded = {field.name for field in fields(TrackingOptions)}
+    names = [field.name for field in fields(config) if field.name not in unrecorded]
     return Settings(
         kind=config.kind,
-        options={field.name: storable(getattr(config, field.name)) for field in fields(config)},
+        options={name: storable(getattr(config, name)) for name in names},
         strategy=describe_strategy(strategy),
         rewards=describe_rewards(rewards),
         splitter=vars(identify(policy.splitter)),

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from trl_search.builder.config import RunConfig
 from trl_search.builder.describe import carry_over, describe_run
 from trl_search.builder.journal import RunJournal
-from trl_search.builder.progress import Progress
+from trl_search.builder.progress import Progress, Workload
 from trl_search.builder.ranks import Ranks
+from trl_search.builder.tracking import Trackers
 from trl_search.problems.overlap.trained_on import count_trained_on
 from trl_search.problems.overlap.wording import Wording
 from trl_search.problems.problem import Problem
@@ -32,6 +33,7 @@ class Job:
     policy: Policy
     rewards: Rewards
     ranks: Ranks
+    trackers: Trackers = field(default_factory=Trackers)
 
     def prepare(self, record: Record, problems: Iterable[Problem], rows: Rows) -> int:
         """Check that it continues what is in `record`, store the problems of `rows`, and return their number."""
@@ -62,12 +64,18 @@ class Job:
         folders = {record: record.log_folder(settings[record]) for record in records}
         with ExitStack() as stack:
             earlier = {record: stack.enter_context(closing(LogReader(folders[record]))) for record in records}
+            tracked = ranks.is_main and config.report_to
+            spent = (
+                sum(log.generated_tokens() for log in earlier.values()) if config.max_total_tokens or tracked else 0
+            )
             budget = Budget(typical_length=config.max_completion_length)
             if config.max_total_tokens is not None:
-                spent = sum(log.generated_tokens() for log in earlier.values())
                 budget.left = (config.max_total_tokens - spent) // ranks.size
+            if tracked:
+                self.trackers.start(config, config.folder, settings[records[0]], first_step=spent)
             ranks.wait()
-            progress = stack.enter_context(Progress(ranks, count, self.strategy.max_rollouts))
+            work = Workload(count, self.strategy.max_rollouts, config.max_completion_length, budget.left * ranks.size)
+            progress = stack.enter_context(Progress(ranks, work, self.policy.engine, config.folder, self.trackers))
             logs = {each: stack.enter_context(closing(LogWriter(folders[each], ranks.rank))) for each in records}
             journal = RunJournal(progress, ranks.size)
             problems = (

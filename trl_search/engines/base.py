@@ -95,6 +95,10 @@ class Engine(ABC):
     takes_tensors: bool = True
     """Whether it needs `Images.inputs`, which take megabytes for each problem in flight, or only the files."""
 
+    def tokens_drawn(self) -> int:
+        """In all, for unfinished requests too. The progress bar's thread calls this. 0 if it cannot tell."""
+        return 0
+
     def unsupported(self, sampling: Sampling) -> list[str]:
         """The names of the sampling options that it cannot honour. A run with any is refused before it starts."""
         return list(sampling.extra)

@@ -12,6 +12,14 @@ class SteppedEngine(Engine):
 
     def __init__(self) -> None:
         self.futures: dict[int, Future[Completion]] = {}
+        self._finished_tokens = 0
+
+    def tokens_drawn(self) -> int:
+        return self._finished_tokens + self.unfinished_tokens()
+
+    def unfinished_tokens(self) -> int:
+        """Drawn so far for the requests that are still running. Another thread calls this."""
+        return 0
 
     @abstractmethod
     def add(self, key: int, request: Request) -> None:
@@ -31,6 +39,7 @@ class SteppedEngine(Engine):
         if not self.futures:
             return False
         for key, completion in self.step().items():
+            self._finished_tokens += completion.generated_tokens
             if not (future := self.futures.pop(key)).cancelled():
                 future.set_result(completion)
         return True

@@ -78,6 +78,10 @@ class TransformersEngine(SteppedEngine):
         logger.warning("Out of memory: going on with %d rollouts at a time.", self._batch.max_rows)
         return {row.key: row.completion for row in rows if row.completion}
 
+    def unfinished_tokens(self) -> int:
+        batch = self.__dict__.get("_batch")
+        return sum(len(row.ids) - len(row.request.ids) for row in batch.unfinished()) if batch else 0
+
     def close(self) -> None:
         super().close()
         self._undo.close()

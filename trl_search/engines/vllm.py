@@ -137,6 +137,12 @@ class VLLMEngine(SteppedEngine):
             finished[int(output.request_id)] = Completion(ids, truncated, len(output.prompt_token_ids), len(ids))
         return finished
 
+    def unfinished_tokens(self) -> int:
+        """Read from vLLM's own books. Asking it for an output at every token would slow the loop."""
+        llm = self.llm
+        requests = list(llm.llm_engine.output_processor.request_states.values()) if llm else []
+        return sum(request.detokenizer.num_output_tokens() for request in requests)
+
     def close(self) -> None:
         if self._owns_llm and self.llm is not None:
             self.llm.llm_engine.engine_core.shutdown()
