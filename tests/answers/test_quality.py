@@ -132,6 +132,7 @@ def test_a_problem_may_have_an_arithmetic_of_its_own(question):
         (Flaw.CONTRADICTING_ENDING, r"The answer is \boxed{70}. So Ana has 34 shells."),
         (Flaw.CONTRADICTING_ENDING, "52 + 18 = 70\n70 + 18 = 88\nThe answer is 70."),
         (Flaw.DEAD_END, "52 - 18 = 34\n52 + 18 = 70\nThe answer is 70."),
+        (Flaw.DEAD_END, "52 + 18 = 70\n70 - 18 = 52\n52 + 18 = 70\nThe answer is 70."),
     ],
 )
 def test_each_flaw_is_named(flaw, solution):
@@ -142,6 +143,7 @@ def test_each_flaw_is_named(flaw, solution):
     "solution",
     [
         r"\boxed{70}",
+        "Is it 52 + 18 = 70? The tens: 50 + 10 = 60. The ones: 2 + 8 = 10. And 60 + 10 = 70. So 52 + 18 = 70.",
         "**Step 1.** Add the tens: $50 + 10 = 60$.\n\n**Step 2.** And the ones: $2 + 8 = 10$.\n\n"
         "\\[\n60 + 10 = 70\n\\]\n\n### Final answer:\n\\[\n\\boxed{70}\n\\]",
         "52 + 18 = 70, so the answer is \\boxed{70}.\n\nCheck: 70 - 18 = 52.",

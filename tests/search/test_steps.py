@@ -69,3 +69,9 @@ def test_a_splitter_that_loses_text_is_refused():
 
 def test_text_is_cut_at_the_first_stop_string_even_inside_a_token():
     assert cut_at_stop(["So", " 4", ".\n", "Q:", " x\nP:"], ["\nP:", "\nQ:"]) == ["So", " 4", "."]
+
+
+def test_no_step_is_whitespace_alone():
+    pieces = ["\n", "One.", "\n", "\n", "Two.", "\n", " "]
+    steps = cut_steps("Before.", pieces, range(7), lambda whole: ["Before.", *pieces])
+    assert [step.text for step in steps] == ["\nOne.", "\n\nTwo.\n "]

@@ -46,8 +46,8 @@ _CHANGES_VALUE = re.compile(rf"{CHANGES_VALUE}|\b(?:[ap]m|o'clock|times|pi|sqrt|
 class Result(NamedTuple):
     value: Fraction | None
     """`None` unless it is one number."""
-    is_calculated: bool
-    """Whether it is the outcome of plain arithmetic, and the last thing in its sentence."""
+    formula: str | None
+    """What gave it, if that is plain arithmetic and the result is the last thing in its sentence."""
     end: int
     """Of its sentence."""
 
@@ -81,15 +81,16 @@ def results(text: str) -> list[Result]:
 
 
 @lru_cache(maxsize=4096)
-def _results(clause: str) -> list[tuple[Fraction | None, bool]]:
-    found: list[tuple[Fraction | None, bool]] = []
+def _results(clause: str) -> list[tuple[Fraction | None, str | None]]:
+    found: list[tuple[Fraction | None, str | None]] = []
     sides = _sides(clause)
     for left, right in pairwise(sides):
         value, first = None, right[0] if right else None
         if first and len(first.numbers) == 1 and not first.before.strip() and not _GOES_ON_AFTER.match(first.after):
             value = min(readings(first.formula), default=None)
         is_plain = left and len(left[-1].numbers) > 1 and not left[-1].after.strip() and "^" not in left[-1].tokens
-        found.append((value, bool(is_plain) and right is sides[-1] and len(right) == 1 and not _is_a_part(left[-1])))
+        is_whole = is_plain and right is sides[-1] and len(right) == 1 and not _is_a_part(left[-1])
+        found.append((value, left[-1].formula if is_whole else None))
     return found
 
 

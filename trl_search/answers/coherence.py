@@ -58,10 +58,16 @@ def _works_out_another(reply: str, answer: Fraction, question: str) -> bool:
 
 
 def has_dead_end(reply: str, answer: Fraction, question: str) -> bool:
-    """Whether it calculates a number that is neither the answer nor ever used."""
+    """Whether it calculates a number that is neither the answer nor ever used, or goes round in a circle.
+
+    A circle makes the last calculation, works back to a number of the question's, and makes it again.
+    """
+    calculated = [each for each in _plain_working(reply, question) if each.formula]
+    formulas = [each.formula for each in calculated]
     return any(
-        is_calculated and value is not None and not _is_near(value, answer) and not _is_used(value, reply[end:])
-        for value, is_calculated, end in _plain_working(reply, question)
+        not _is_used(value, reply[end:]) or formulas[-1] in formulas[:place] and _mentions(question, value)
+        for place, (value, _, end) in enumerate(calculated)
+        if value is not None and not _is_near(value, answer)
     )
 
 

@@ -15,7 +15,7 @@ _FORMATS = [
 ]
 _EMPTY = re.compile(r"\\(?:boxed|fbox) ?\{(?:\s|\\[,;! ]|\\text\{\s*\})*+(?:\}|\\boxed)|\\boxed(?![\s{a-z])")
 _EMPTY_TAGS = re.compile(r"<answer>\s*</answer>")
-_ECHO = re.compile(r"ut your (?:final )?answer")
+_ECHO = re.compile(r"[Pp]ut your (?:final )?answer|Your (?:final )?(?:answer|response|solution) (?:should|must)")
 
 
 def asked_formats(prompt: str) -> list[re.Pattern[str]]:

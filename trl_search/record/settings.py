@@ -65,7 +65,8 @@ class Settings:
     @property
     def plan(self) -> str:
         """Stands for all that decides when a problem is finished. A mark made under another plan says nothing."""
-        plan = json.dumps([self.strategy, self.options["max_completion_length"]], sort_keys=True)
+        rules = [name for name in ("keep_flawed", "require_format") if self.options.get(name)]
+        plan = json.dumps([self.strategy, self.options["max_completion_length"], *rules], sort_keys=True)
         return hashlib.sha256(plan.encode()).hexdigest()[:8]
 
     def row_rules(self) -> RowRules | None:
