@@ -1,11 +1,15 @@
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from trl_search.builder.config import DifficultyConfig, EvalConfig, RunConfig, SearchConfig
 from trl_search.builder.evaluations import Evaluations, named_test_sets
 from trl_search.builder.job import Job
+from trl_search.builder.pilot import Pilot
+from trl_search.builder.projection import Projection
 from trl_search.builder.ranks import Ranks, join_ranks
 from trl_search.builder.run import SearchRun
 from trl_search.collector import sparing_old_objects
@@ -19,7 +23,8 @@ from trl_search.exports.export import export
 from trl_search.exports.hub import open_repository
 from trl_search.problems.reader import ProblemReader
 from trl_search.problems.sources.rows import open_test_set
-from trl_search.record.record import Record
+from trl_search.record.record import Record, require_empty
+from trl_search.record.test_sets import FILE as TEST_SETS
 from trl_search.record.test_sets import claim_folder, write_test_sets
 from trl_search.rewards.identity import import_function
 from trl_search.rewards.judge import JudgeReward
@@ -89,6 +94,31 @@ class SearchDatasetBuilder:
         self._run(test_sets or {ONLY: problems}, config)
         return Evaluations(config.output_dir) if test_sets else SearchRun(config.output_dir)
 
+    def dry_run(self, problems: Any, config: RunConfig, pilot_problems: int | None = None) -> Projection:
+        """Check a `build`, `filter` or `evaluate` with this `config`, log its first prompts, and project its figures.
+
+        A pilot searches `pilot_problems` of the problems: by default 8 to 64, and with 0 the model is not loaded.
+        Nothing is written to `output_dir`, to the Hub or to a tracker.
+        """
+        if (ranks := join_ranks()).size > 1:
+            raise InputError("A dry run is one process. Start it without the launcher.")
+        if pilot_problems is not None and pilot_problems < 0:
+            raise InputError(f"`pilot_problems` must be at least 0, not {pilot_problems}.")
+        sources = config.kind == "eval" and named_test_sets(problems) or {ONLY: problems}
+        job, readers = self._check(sources, config, ranks, open_hub=False)
+        if ONLY not in sources and not (config.folder / TEST_SETS).is_file():
+            require_empty(config.folder, config.folder.glob("[!.]*"))
+        spent = sum(job.earlier_tokens(Record(config.folder / name), each.rows) for name, each in readers.items())
+
+        with TemporaryDirectory(prefix="trl-search-") as folder:
+            pilot = Pilot(replace(job, config=config.for_pilot(folder)), pilot_problems)
+            for reader in readers.values():
+                pilot.add(reader, reader.rows)
+            projection = pilot.project()
+        if spent:
+            projection.notes.append(f"{config.folder} holds {spent:,} of the run's tokens already, and would go on.")
+        return projection
+
     def _run(self, sources: Mapping[str, Any], config: RunConfig) -> None:
         """`sources` are the problems of each run, by the name of its folder in `output_dir`."""
         ranks, folder = join_ranks(), config.folder
@@ -122,7 +152,7 @@ class SearchDatasetBuilder:
                 logger.warning("Pushed to %s", run.push_to_hub(public=config.hub_public))
 
     def _check(
-        self, sources: Mapping[str, Any], config: RunConfig, ranks: Ranks
+        self, sources: Mapping[str, Any], config: RunConfig, ranks: Ranks, open_hub: bool = True
     ) -> tuple[Job, dict[str, ProblemReader]]:
         """The cheapest checks come first, and none loads the weights. Only the main process reads the problems."""
         strategy, rewards = config.make_strategy(), Rewards(self.reward_func, config)
@@ -139,7 +169,7 @@ class SearchDatasetBuilder:
             with _about(name):
                 rows = open_test_set(source) if config.kind == "eval" else source
                 readers[name] = ProblemReader(rows, config, rewards.reference_check)
-        if config.push_to_hub and ranks.is_main:
+        if config.push_to_hub and ranks.is_main and open_hub:
             repo_id = config.hub_dataset_id or config.folder.resolve().name
             open_repository(repo_id, config.hub_public)
         judges = [each.function.source for each in rewards.each if isinstance(each.function, JudgeReward)]

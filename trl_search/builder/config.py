@@ -1,8 +1,9 @@
 """The options of each kind of run."""
 
+from copy import copy
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from trl_search.builder.tracking import TrackingOptions
 from trl_search.errors import InputError
@@ -45,6 +46,14 @@ class RunConfig(TrackingOptions, RolloutConfig):
     @property
     def folder(self) -> Path:
         return Path(self.output_dir).expanduser()
+
+    def for_pilot(self, folder: str) -> Self:
+        """The same search, kept in `folder` alone and with all its rows in one split."""
+        pilot = copy(self)
+        pilot.output_dir, pilot.report_to, pilot.push_to_hub = folder, [], False
+        if isinstance(pilot, SplitConfig):
+            pilot.test_size = 0.0
+        return pilot
 
     def make_strategy(self) -> Strategy:
         """Override this to search with a strategy of your own."""

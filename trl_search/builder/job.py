@@ -18,6 +18,7 @@ from trl_search.record.log import LogReader, LogWriter, drop_torn_lines
 from trl_search.record.record import Record
 from trl_search.record.regrade import regrade_failures
 from trl_search.record.resuming import require_same_experiment, store_problems
+from trl_search.record.settings import Settings
 from trl_search.rewards.rewards import Rewards
 from trl_search.sampling.budget import Budget
 from trl_search.sampling.loop import Search, run_searches
@@ -43,9 +44,8 @@ class Job:
         drop_torn_lines(record.log_folder(earlier or settings))
         with closing(LogReader(record.log_folder(earlier or settings))) as log:
             graded = log.count(Verdict.RIGHT, Verdict.WRONG)
-            if earlier and log.count(*Verdict):
-                require_same_experiment(record, earlier, settings, config.fixed, self.strategy.limits, graded > 0)
             if earlier:
+                self._require_same(record, earlier, settings, log)
                 carry_over(earlier, settings)
             count = store_problems(record, problems, settings, earlier, self.rewards if graded else None)
             if config.kind == "eval":
@@ -56,6 +56,17 @@ class Job:
             self.rewards.count_earlier(graded)
             regrade_failures(record, settings, self.rewards, log)
         return count
+
+    def earlier_tokens(self, record: Record, rows: Rows) -> int:
+        """Those that `record` holds, if the job's settings allow it to go on there. This writes nothing."""
+        record.require_usable()
+        if not record.exists():
+            return 0
+        earlier = record.read_settings()
+        with closing(LogReader(record.log_folder(earlier))) as log:
+            settings = describe_run(self.config, self.strategy, self.policy, self.rewards, rows)
+            self._require_same(record, earlier, settings, log)
+            return log.generated_tokens()
 
     def search(self, records: Sequence[Record], count: int) -> Iterator[Search]:
         """Search this process's share of the `count` prepared problems, and yield each search when it is logged."""
@@ -88,3 +99,8 @@ class Job:
             for search in stack.enter_context(closing(searches)):
                 journal.finish(search)
                 yield search
+
+    def _require_same(self, record: Record, earlier: Settings, settings: Settings, log: LogReader) -> None:
+        if log.count(*Verdict):
+            graded = log.count(Verdict.RIGHT, Verdict.WRONG) > 0
+            require_same_experiment(record, earlier, settings, self.config.fixed, self.strategy.limits, graded)

@@ -17,6 +17,18 @@ class ModelArguments:
     step_splitter: str | None = option(None, "Import path of a function that cuts a solution into steps.")
 
 
+@dataclass
+class DryRunArguments:
+    dry_run: bool = option(
+        False, "Show the first prompts and references, and project tokens, time and rows from a pilot. Keeps nothing."
+    )
+    pilot_problems: int | None = option(None, "Problems in a dry run's pilot: by default 8 to 64. 0 loads no model.")
+
+    def __post_init__(self) -> None:
+        if self.pilot_problems is not None and not self.dry_run:
+            raise InputError("`--pilot_problems` takes effect only with `--dry_run`.")
+
+
 def run_build(argv: Sequence[str]) -> None:
     _search("build", SearchConfig, argv)
 
@@ -32,8 +44,8 @@ def run_eval(argv: Sequence[str]) -> None:
 def _search(
     method: str, config_type: type[RunConfig], argv: Sequence[str], dataset_type: type = DatasetArguments
 ) -> None:
-    parser = make_parser(config_type.kind, ModelArguments, dataset_type, config_type, RewardArguments, EngineConfig)
-    model, dataset, config, reward, engine = parse(parser, argv)
+    option_types = ModelArguments, dataset_type, config_type, DryRunArguments, RewardArguments, EngineConfig
+    model, dataset, config, trial, reward, engine = parse(make_parser(config_type.kind, *option_types), argv)
     if model.model_name_or_path is None:
         raise InputError("`--model_name_or_path` is required.")
     problems = dataset.open(config.kind)
@@ -43,6 +55,9 @@ def _search(
     builder = SearchDatasetBuilder(
         model.model_name_or_path, engine, reward_func=reward.make(), step_splitter=model.step_splitter
     )
+    if trial.dry_run:
+        print(builder.dry_run(problems, config, trial.pilot_problems))
+        return
     run = getattr(builder, method)(problems, config)
     if join_ranks().is_main:
         print(run)
