@@ -1,10 +1,10 @@
 """Judge a run's stored rollouts again."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
+from itertools import filterfalse
 
 from tqdm.auto import tqdm
 
@@ -17,7 +17,7 @@ from trl_search.record.resuming import store_problems
 from trl_search.record.settings import Settings, describe_rewards
 from trl_search.rewards.rewards import Grading, Rewards
 from trl_search.search.catalog import NAMES, built_in_strategy
-from trl_search.search.tree import Verdict
+from trl_search.search.tree import Rollout, Verdict
 
 IN_FLIGHT = 1024
 TOLERATED = 0.5
@@ -37,11 +37,12 @@ def regrade(record: Record, changed: Settings, rewards: Rewards, problems: Itera
         with (
             closing(LogReader(record.log_folder(changed))) as old,
             closing(LogWriter(record.log_folder(settings), rank=0)) as log,
+            rewards,
         ):
             usable = (problem for problem in record.problems(settings) if not problem.skipped)
             histories = ((problem, old.history(problem.id)) for problem in tqdm(usable, "Regrading", unit=" problems"))
             try:
-                for problem, history in _graded(histories, rewards, settings.is_plain, only_failed=False):
+                for problem, history, _ in _graded(histories, _has_ended, rewards, settings.is_plain, TOLERATED):
                     for rollout in history.rollouts.values():
                         log.add_rollout(problem.id, rollout, history.seconds / len(history.rollouts))
                     if history.failure:
@@ -50,12 +51,17 @@ def regrade(record: Record, changed: Settings, rewards: Rewards, problems: Itera
                     asked = strategy.ask(history.grow_tree(problem, settings.row_rules())) if strategy else None
                     if not asked and (strategy or settings.plan in history.finished_under):
                         log.mark_finished(problem.id, settings.plan)
+                rewards.require_working(at_end=True, tolerated=TOLERATED)
             except RunError as error:
                 raise RunError(f"{error} Nothing changed.") from error.__cause__
             for problem in record.problems(settings):
                 if problem.skipped and not problem.skipped.startswith(REPEATED):
                     _keep_ungraded(problem, old.history(problem.id), log)
     return settings
+
+
+def _has_ended(rollout: Rollout) -> bool:
+    return rollout.verdict is not Verdict.TRUNCATED
 
 
 def _keep_ungraded(problem: Problem, history: History, log: LogWriter) -> None:
@@ -70,39 +76,37 @@ def regrade_failures(record: Record, settings: Settings, rewards: Rewards, earli
     if ungraded := earlier.problems_with(Verdict.UNGRADED):
         problems = (problem for problem in record.problems(settings) if problem.id in ungraded and not problem.skipped)
         histories = ((problem, earlier.history(problem.id)) for problem in problems)
-        with closing(LogWriter(record.log_folder(settings), rank=0)) as log:
-            for problem, history in _graded(histories, rewards, settings.is_plain, only_failed=True):
-                for rollout in history.rollouts.values():
+        with closing(LogWriter(record.log_folder(settings), rank=0)) as log, rewards:
+            for problem, _, tried in _graded(histories, rewards.failed_on, rewards, settings.is_plain, tolerated=1):
+                for rollout in filterfalse(rewards.failed_on, tried):
                     log.add_rollout(problem.id, rollout, seconds=0.0)
 
 
 def _graded(
-    histories: Iterable[tuple[Problem, History]], rewards: Rewards, plain: bool, only_failed: bool
-) -> Iterator[tuple[Problem, History]]:
-    """Each history with new verdicts or, if `only_failed`, with just the rollouts that are now free of failures."""
+    histories: Iterable[tuple[Problem, History]],
+    wanted: Callable[[Rollout], bool],
+    rewards: Rewards,
+    plain: bool,
+    tolerated: float,
+) -> Iterator[tuple[Problem, History, list[Rollout]]]:
+    """Each history with its `wanted` rollouts, once those have new verdicts. The rewards must have been entered."""
     pending: deque[tuple[Problem, History, list[Grading]]] = deque()
 
-    def finish(problem: Problem, history: History, gradings: list[Grading]) -> tuple[Problem, History]:
+    def finish(problem: Problem, history: History, gradings: list[Grading]) -> tuple[Problem, History, list[Rollout]]:
         for grading in gradings:
             rewards.finish(grading)
-            rewards.require_working(tolerated=1 if only_failed else TOLERATED)
-        if only_failed:
-            mended = (each.rollout for each in gradings if not rewards.failed_on(each.rollout))
-            history = History({rollout.number: rollout for rollout in mended})
-        return problem, history
+            rewards.require_working(tolerated=tolerated)
+        return problem, history, [grading.rollout for grading in gradings]
 
-    with rewards:
-        in_flight = 0
-        for problem, history in histories:
-            tree, start = history.grow_tree(problem), partial(rewards.start, problem, plain=plain)
-            wanted = rewards.failed_on if only_failed else lambda rollout: rollout.verdict is not Verdict.TRUNCATED
-            gradings = [start(tree.start_of(rollout), rollout) for rollout in filter(wanted, tree.rollouts.values())]
-            pending.append((problem, history, gradings))
-            in_flight += 1 + len(gradings)
-            while in_flight > IN_FLIGHT:
-                in_flight -= 1 + len(pending[0][2])
-                yield finish(*pending.popleft())
-        while pending:
+    in_flight = 0
+    for problem, history in histories:
+        tree = history.grow_tree(problem)  # For the prefixes, with the very tokens that were sampled from.
+        rollouts = filter(wanted, tree.rollouts.values())
+        gradings = [rewards.start(problem, tree.start_of(rollout), rollout, plain) for rollout in rollouts]
+        pending.append((problem, history, gradings))
+        in_flight += 1 + len(gradings)
+        while in_flight > IN_FLIGHT:
+            in_flight -= 1 + len(pending[0][2])
             yield finish(*pending.popleft())
-        if not only_failed:
-            rewards.require_working(at_end=True, tolerated=TOLERATED)
+    while pending:
+        yield finish(*pending.popleft())
