@@ -2,19 +2,12 @@
 
 import math
 import re
-import runpy
-import sys
 from pathlib import Path
 
 import pytest
-import torch
 import yaml
-from peft import AutoPeftModelForCausalLM, LoraConfig, get_peft_model
 
 from benchmarks.gpu.models import REAL, Shape
-from tests import tiny
-from tests.trainers.test_branch_dpo import ordinary
-from trl_search import BranchDPOConfig, BranchDPOTrainer
 
 GIB = 2**30
 USABLE_GIB = {24: 22, 40: 39, 80: 79}
@@ -56,7 +49,7 @@ def training_bytes(stage, recipe, shape, parameters, gpus):
     length = IMAGE_PROMPT + recipe["max_completion_length"] if stage == "grpo" else recipe.get("max_length", 1024)
     tokens = recipe["per_device_train_batch_size"] * length * (2 if stage == "dpo" else 1)
     embeddings, inputs = shape.vocabulary * shape.hidden, 2 * shape.layers * shape.hidden
-    if recipe.get("use_peft"):
+    if "lora_r" in recipe:
         adapter = recipe["lora_r"] * shape.layers * (9 * shape.hidden + 2 * shape.key_width + 3 * shape.intermediate)
         frozen = 0.55 * parameters + 8 * embeddings if recipe.get("load_in_4bit") else 2 * parameters
         return frozen + 16 * adapter + tokens * (inputs + 1.5 * shape.layer_bytes) + WORKSPACE
@@ -70,6 +63,8 @@ def training_bytes(stage, recipe, shape, parameters, gpus):
 @pytest.mark.parametrize("name", LARGE)
 def test_a_recipe_fits_the_hardware_that_it_names(name):
     recipe, (gpus, size, said) = read(name), readme_row(name)
+    if "/dpo_" in name:  # It trains the SFT stage's adapter.
+        recipe["lora_r"] = read(name.replace("/dpo_", "/sft_"))["lora_r"]
     (shape, parameters), stage = MODELS[name.split("/")[1]], name.split("/")[2].partition("_")[0]
     usable = USABLE_GIB[size] * GIB
     if stage in ("build", "filter"):
@@ -94,24 +89,7 @@ def test_no_two_recipes_write_to_one_folder():
 
 
 @pytest.mark.parametrize("name", LARGE)
-def test_a_stage_reads_what_an_earlier_one_wrote_and_never_a_bare_adapter(name):
+def test_a_stage_reads_what_an_earlier_one_wrote(name):
     earlier = [read(other) for other in LARGE if other != name and Path(other).parent == Path(name).parent]
-    adapters = {recipe["output_dir"] for recipe in earlier if recipe.get("use_peft")}
-    readable = {recipe["output_dir"] for recipe in earlier} - adapters
-    for adapter, merged in re.findall(r"python recipes/merge_adapter.py (\S+) (\S+)", RECIPES[name].read_text()):
-        assert adapter in adapters
-        readable.add(merged)
     inputs = {read(name)[option] for option in ("model_name_or_path", "dataset_name")}
-    assert {path for path in inputs if path.startswith("runs/")} <= readable
-
-
-def test_dpo_starts_from_what_the_merged_adapter_learnt(model_dir, tmp_path, monkeypatch):
-    base = tiny.AutoModelForCausalLM.from_pretrained(model_dir)
-    adapter = tiny.save(tmp_path / "sft", get_peft_model(base, LoraConfig(init_lora_weights=False)), tiny.tokenizer())
-    monkeypatch.setattr(sys, "argv", ["merge_adapter.py", adapter, str(tmp_path / "merged")])
-    runpy.run_path("recipes/merge_adapter.py")
-    config = BranchDPOConfig(tmp_path / "dpo", **tiny.QUIET)
-    trainer = BranchDPOTrainer(str(tmp_path / "merged"), None, config, None, ordinary(), peft_config=LoraConfig())
-    ids = torch.tensor([[20, 30, 40]])
-    expected = AutoPeftModelForCausalLM.from_pretrained(adapter)(ids).logits
-    torch.testing.assert_close(trainer.model(ids).logits, expected, rtol=1e-4, atol=1e-4)
+    assert {path for path in inputs if path.startswith("runs/")} <= {recipe["output_dir"] for recipe in earlier}

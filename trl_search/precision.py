@@ -1,5 +1,6 @@
 """bfloat16 only where the device computes in it. Emulated, it samples and trains many times slower than float32."""
 
+import os
 from typing import Any
 
 
@@ -19,7 +20,12 @@ def best_dtype(device: Any) -> Any:
     return torch.bfloat16 if computes_in_bf16(device) else torch.float32
 
 
-def avoid_emulated_bf16(args: Any) -> None:
-    """TRL's configs turn an unset `bf16` on, whatever the CPU."""
-    if args.bf16 is None and args.use_cpu and not computes_in_bf16("cpu"):
+def suit_the_device(args: Any) -> None:
+    """TRL's configs turn an unset `bf16` on, whatever the device, and then fail on a CPU that was not asked for."""
+    import torch
+
+    device = None if args.use_cpu else torch.accelerator.current_accelerator(check_available=True)
+    if device is None and "WORLD_SIZE" not in os.environ:  # Under a launcher, its config names the device.
+        args.use_cpu = True
+    if args.bf16 is None and not computes_in_bf16(device or "cpu"):
         args.bf16 = False

@@ -17,7 +17,7 @@ set -euo pipefail
 config="recipes/accelerate_configs/$1.yaml"
 shift
 # Searches resume by themselves.
-if [[ $1 == dpo || $1 == adastar ]]; then
+if [[ $1 =~ ^(sft|dpo|grpo|adastar)$ ]]; then
   set -- "$@" --resume_from_checkpoint latest
 fi
 # A process has one GPU, or as many as vLLM spreads its model over. A flag overrides the recipe.

@@ -68,7 +68,7 @@ def test_the_public_names():
     assert set(trl_search.__all__) == {
         *("SearchDatasetBuilder", "SearchRun", "SearchConfig", "DifficultyConfig", "EvalConfig", "EngineConfig"),
         *("AdaSTaRTrainer", "AdaSTaRConfig", "BranchDPOTrainer", "BranchDPOConfig"),
-        *("check_answer", "answer_reward", "JudgeReward", "compare"),
+        *("check_answer", "answer_reward", "JudgeReward", "compare", "SearchGRPOTrainer", "SearchGRPOConfig"),
     }
 
 
@@ -196,9 +196,11 @@ def test_every_recipe_runs_with_a_tiny_model(recipe, model_dir, data, tmp_path):
         }
         flags.setdefault("dataset_name", data / ("hard" if stage == "grpo" else "built"))
     if stage == "grpo":
-        flags |= {"num_generations": 2, "max_completion_length": 8, "use_vllm": False}
+        flags |= {"num_generations": 8, "per_device_train_batch_size": 8, "max_completion_length": 8}
+        flags |= {"use_vllm": False, "reward_funcs": COIN[1]}
+    if stage == "dpo" and "lora" in recipe.stem:  # In place of the adapter that it would start from.
+        flags["use_peft"] = True
     run(
-        *["trl"] * (stage in ("sft", "grpo")),
         stage,
         "--config",
         recipe,

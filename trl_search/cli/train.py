@@ -1,16 +1,24 @@
-"""The commands that train. They take the options of `trl sft` and `trl dpo`."""
+"""The commands that train. They take the options of `trl sft`, `trl dpo` and `trl grpo`."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from trl import DatasetMixtureConfig, ModelConfig, ScriptArguments, get_dataset
 
+import trl_search
 from trl_search.cli.arguments import RewardArguments, make_parser, parse
+from trl_search.cli.training_data import ProblemArguments, load_prompts, load_rows
+from trl_search.engines.config import EngineConfig
+from trl_search.engines.model import ModelSource
 from trl_search.errors import InputError
 from trl_search.options import as_dict, option
 from trl_search.problems.sources.rows import open_rows
+from trl_search.rewards.identity import import_function
+
+Load = Callable[[str, str | None, str, bool], Any]
+"""From a dataset's name, config and split, and whether to stream it, to its rows."""
 
 
 @dataclass
@@ -21,70 +29,78 @@ class ExtraArguments:
     )
 
 
+def parser_of(command: str) -> Any:
+    common = ModelConfig, DatasetMixtureConfig, ExtraArguments
+    if command == "sft":
+        from trl_search.trainers.sft import PackedSFTConfig
+
+        return make_parser(command, ScriptArguments, PackedSFTConfig, *common)
+    if command == "dpo":
+        return make_parser(command, ScriptArguments, trl_search.BranchDPOConfig, *common)
+    if command == "adastar":
+        return make_parser(command, ScriptArguments, trl_search.AdaSTaRConfig, *common, RewardArguments)
+    from trl.scripts.grpo import GRPOScriptArguments
+
+    own = RewardArguments, ProblemArguments
+    return make_parser(command, GRPOScriptArguments, trl_search.SearchGRPOConfig, *common, *own)
+
+
+def run_sft(argv: Sequence[str]) -> None:
+    from trl_search.trainers.sft import PackedSFTTrainer
+
+    _train(PackedSFTTrainer, load_rows, parse(parser_of("sft"), argv))
+
+
 def run_dpo(argv: Sequence[str]) -> None:
-    from trl_search.trainers.branch_dpo.config import BranchDPOConfig
-
-    parser = make_parser("dpo", ScriptArguments, BranchDPOConfig, ModelConfig, DatasetMixtureConfig, ExtraArguments)
-    script, args, model, mixture, extra = parse(parser, argv)
-
-    from trl_search.trainers.branch_dpo.trainer import BranchDPOTrainer
-
-    def load(name: str, config: str | None, split: str) -> Any:
-        from datasets import load_dataset
-
-        try:
-            if Path(name).is_file():
-                builder = Path(name).suffix.removeprefix(".").replace("jsonl", "json")
-                return load_dataset(builder, data_files=name, split="train", streaming=script.dataset_streaming)
-            return load_dataset(name, config, split=split, streaming=script.dataset_streaming)
-        except (OSError, ValueError) as error:
-            raise InputError(f"Cannot load the split {split!r} of {name}: {error}") from error
-
-    _train(BranchDPOTrainer, load, script, args, model, mixture, extra)
+    _train(trl_search.BranchDPOTrainer, load_rows, parse(parser_of("dpo"), argv))
 
 
 def run_adastar(argv: Sequence[str]) -> None:
-    from trl_search.trainers.adastar.config import AdaSTaRConfig
-
-    options = ScriptArguments, AdaSTaRConfig, ModelConfig, DatasetMixtureConfig, ExtraArguments, RewardArguments
-    script, args, model, mixture, extra, reward = parse(make_parser("adastar", *options), argv)
-
-    from trl_search.trainers.adastar.trainer import AdaSTaRTrainer
-
-    def load(name: str, config: str | None, split: str) -> Any:
-        return open_rows(name, config, split, script.dataset_streaming)
-
-    _train(AdaSTaRTrainer, load, script, args, model, mixture, extra, reward_func=reward.make())
+    *options, reward = parse(parser_of("adastar"), argv)
+    _train(trl_search.AdaSTaRTrainer, open_rows, options, reward_func=reward.make())
 
 
-def _train(
-    trainer_type: Any, load: Any, script: Any, args: Any, model: Any, mixture: Any, extra: Any, **kwargs: Any
-) -> None:
+def run_grpo(argv: Sequence[str]) -> None:
+    *options, reward, reading = parse(parser_of("grpo"), argv)
+    script, args, model, mixture, _ = options
+    named = [*(script.reward_funcs or ()), *(reward.make() or ())]
+    rewards = [*filter(None, [script.reward_model_name_or_path]), *map(_grpo_reward, named)]
+    rewards = rewards or [trl_search.answer_reward]
+
+    def load(name: str, config: str | None, split: str, streaming: bool) -> Any:
+        engine = EngineConfig(model_revision=model.model_revision, trust_remote_code=args.trust_remote_code)
+        is_training = (name, split) == (script.dataset_name, script.dataset_train_split)
+        own = reading if is_training else replace(reading, max_problems=None, exclude=None)
+        source = ModelSource(model.model_name_or_path, engine)
+        return load_prompts(name, config, split, streaming, reading=own, model=source, rewards=rewards)
+
+    if mixture.datasets and reading != ProblemArguments():
+        raise InputError("A mixture of `datasets` is taken as it is. The options for problems need `--dataset_name`.")
+    _train(trl_search.SearchGRPOTrainer, load, options, reward_funcs=rewards)
+
+
+def _grpo_reward(name: Any) -> Any:
+    """`trl grpo` knows TRL's own rewards by their bare names."""
+    import trl.rewards
+
+    if name == "get_soft_overlong_punishment":
+        return trl.rewards.get_soft_overlong_punishment(max_completion_len=1280, soft_punish_cache=256)
+    if not isinstance(name, str):
+        return name
+    return getattr(trl.rewards, name) if hasattr(trl.rewards, name) else import_function(name)
+
+
+def _train(trainer_type: Any, load: Load, options: Sequence[Any], **kwargs: Any) -> None:
     from transformers import AutoProcessor
     from trl import get_peft_config, get_quantization_config
 
+    script, args, model, mixture, extra = options
     if model.model_name_or_path is None:
         raise InputError("`--model_name_or_path` is required.")
-    if not script.dataset_name and not mixture.datasets:
-        raise InputError("`--dataset_name` is required.")
-    splits = get_dataset(mixture) if mixture.datasets else None
-
-    def split(name: str) -> Any:
-        return splits[name] if splits else load(script.dataset_name, script.dataset_config, name)
-
-    eval_dataset = None
-    if extra.eval_dataset_name:
-        eval_dataset = load(extra.eval_dataset_name, None, script.dataset_test_split)
-    elif args.eval_strategy != "no":
-        if not splits and Path(script.dataset_name).is_file():
-            raise InputError(
-                f"{script.dataset_name} is one file, with no split to evaluate on. Give `--eval_dataset_name`."
-            )
-        eval_dataset = split(script.dataset_test_split)
-
     source = {"revision": model.model_revision, "trust_remote_code": args.trust_remote_code}
     loading = {**source, "attn_implementation": model.attn_implementation, "dtype": model.dtype}
     args.model_init_kwargs = loading | (args.model_init_kwargs or {})
+    kwargs |= _datasets(load, script, mixture, extra, evaluates=args.eval_strategy != "no")
     if processor_kwargs := as_dict(extra, "processor_kwargs"):
         kwargs["processing_class"] = AutoProcessor.from_pretrained(
             model.model_name_or_path, **source, **processor_kwargs
@@ -92,8 +108,6 @@ def _train(
     trainer = trainer_type(
         model.model_name_or_path,
         args=args,
-        train_dataset=split(script.dataset_train_split),
-        eval_dataset=eval_dataset,
         quantization_config=get_quantization_config(model),
         peft_config=get_peft_config(model),
         **kwargs,
@@ -104,10 +118,33 @@ def _train(
 
     trainer.train(resume_from_checkpoint=_checkpoint(args))
     trainer.save_model(args.output_dir)
+    trainer.save_state()
     if args.push_to_hub:
         trainer.push_to_hub(dataset_name=script.dataset_name)
     trainer.accelerator.print(f"Saved the model in {args.output_dir}.")
     trainer.end()
+
+
+def _datasets(load: Load, script: Any, mixture: Any, extra: Any, evaluates: bool) -> dict[str, Any]:
+    if not script.dataset_name and not mixture.datasets:
+        raise InputError("`--dataset_name` is required.")
+    splits = get_dataset(mixture) if mixture.datasets else None
+
+    def split(name: str) -> Any:
+        if splits:
+            return splits[name]
+        return load(script.dataset_name, script.dataset_config, name, script.dataset_streaming)
+
+    eval_dataset = None
+    if extra.eval_dataset_name:
+        eval_dataset = load(extra.eval_dataset_name, None, script.dataset_test_split, script.dataset_streaming)
+    elif evaluates:
+        if not splits and Path(script.dataset_name).is_file():
+            raise InputError(
+                f"{script.dataset_name} is one file, with no split to evaluate on. Give `--eval_dataset_name`."
+            )
+        eval_dataset = split(script.dataset_test_split)
+    return {"train_dataset": split(script.dataset_train_split), "eval_dataset": eval_dataset}
 
 
 def _checkpoint(args: Any) -> str | None:

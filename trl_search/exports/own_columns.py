@@ -11,7 +11,6 @@ from datasets.features.features import encode_nested_example
 
 from trl_search.exports.shape import TEXT, Row
 from trl_search.problems.problem import Problem
-from trl_search.record.settings import Settings
 
 READ_BY_TRL = (
     *("messages", "conversations", "image", "images", "tools", "chat_template_kwargs", "label", "label_ids", "margin"),
@@ -22,11 +21,11 @@ READ_BY_TRL = (
 
 
 class OwnColumns:
-    """With the source's types if it had any. Otherwise they are inferred, and a column of mixed types is text."""
+    """With the types that the source `declared`. Without any they are inferred, and mixed types become text."""
 
-    def __init__(self, settings: Settings, problems: Iterable[Problem]):
+    def __init__(self, declared: dict[str, Any] | None, problems: Iterable[Problem]):
         self._as_text: set[str] = set()
-        types = _decoded(Features.from_dict(settings.features)) if settings.features else self._infer(problems)
+        types = _decoded(Features.from_dict(declared)) if declared else self._infer(problems)
         self.types = Features(types)
 
     def drop_images(self) -> None:

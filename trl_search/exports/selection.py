@@ -43,7 +43,7 @@ class Selection(Tables):
         self._unsolved = self._selected = 0
 
         reserved = [*_SCORES, "skipped", *self.shape.common]
-        self._own = OwnColumns(settings, record.problems(settings))
+        self._own = OwnColumns(settings.features, record.problems(settings))
         # `trl grpo` hands a reward only the row, so that must hold the `solution` which the run gave the reward.
         packages = {reward["path"].partition(":")[0].partition(".")[0] for reward in settings.rewards}
         self._for_trl = "trl" in packages

@@ -55,7 +55,8 @@ class TrainingData(Tables):
             },
             "rollouts": {**self.features["rollouts"], "flaw": TEXT},
         }
-        self._own = OwnColumns(settings, (problem for problem in record.problems(settings) if not problem.skipped))
+        usable = (problem for problem in record.problems(settings) if not problem.skipped)
+        self._own = OwnColumns(settings.features, usable)
         if settings.has_images:
             self._own.drop_images()
         self._names = self._own.names({*READ_BY_TRL, *(name for each in self.features.values() for name in each)})

@@ -31,22 +31,22 @@ class Reward:
 
         inner = without_partials(self.function)
         self.is_async = inspect.iscoroutinefunction(inner) or inspect.iscoroutinefunction(type(inner).__call__)
-        self.is_ours, self._is_trls = package_of(inner) == "trl_search", package_of(inner) == "trl"
+        self.is_ours, self.is_trls = package_of(inner) == "trl_search", package_of(inner) == "trl"
         self._reads = set() if self.is_ours else arguments_read(inner)
-        self.needs_reference = getattr(inner, "needs_reference", self._is_trls and "solution" in (self._reads or ()))
+        self.needs_reference = getattr(inner, "needs_reference", self.is_trls and "solution" in (self._reads or ()))
 
     def columns_read(self, problem: Problem) -> dict[str, Any]:
         """Those of the row's values that could change its result."""
         if self.is_ours and self.needs_reference:
             return {"answer": problem.answer}
         return {
-            name: value for name, value in self._columns(problem).items() if self._reads is None or name in self._reads
+            name: value for name, value in self.columns(problem).items() if self._reads is None or name in self._reads
         }
 
     def arguments(self, problem: Problem, text: str, ids: list[int], plain: bool) -> dict[str, Any]:
         """A batch of one rollout, under the names that `GRPOTrainer` uses."""
-        plain = plain and not self._is_trls  # TRL's own rewards read only conversations.
-        row = self._columns(problem) | {
+        plain = plain and not self.is_trls  # TRL's own rewards read only conversations.
+        row = self.columns(problem) | {
             "prompts": plain_text(problem.messages) if plain else problem.messages,
             "completions": text if plain else [{"role": "assistant", "content": text}],
             "completion_ids": ids,
@@ -67,11 +67,11 @@ class Reward:
             )
         return float(score)
 
-    def _columns(self, problem: Problem) -> dict[str, Any]:
+    def columns(self, problem: Problem) -> dict[str, Any]:
         columns = {name: value for name, value in problem.columns.items() if name not in ("prompt", "completion")}
         if problem.answer is not None:
             columns["answer"] = problem.answer
-            if self._is_trls:
+            if self.is_trls:
                 columns["solution"] = as_trls_solution(problem.bare_answer)
             elif not self.is_ours and "solution" not in columns:
                 columns["solution"] = (

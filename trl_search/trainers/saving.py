@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from datasets import Dataset
 from transformers.trainer_utils import get_last_checkpoint
 
+from trl_search.errors import BadProblem
 from trl_search.exports.card import render
 from trl_search.files import is_hub_id
 from trl_search.messages import from_plain_text
@@ -17,6 +19,7 @@ from trl_search.problems.images import read_images
 from trl_search.problems.overlap.trained_on import FILE, read_trained_on, write_trained_on
 from trl_search.problems.overlap.wording import Wording
 from trl_search.problems.problem import Problem
+from trl_search.problems.sources.rows import open_rows
 
 _USUAL_OPTIONS = (
     *("learning_rate", "lr_scheduler_type", "warmup_steps", "num_train_epochs", "max_steps"),
@@ -32,13 +35,15 @@ def checkpoint_to_resume(resume_from_checkpoint: Any, args: Any) -> Path | None:
 
 def wordings(rows: Dataset) -> Iterator[Wording]:
     """Those of the problems in a dataset with a `prompt` column."""
-    last = None
-    for row in rows.select_columns([name for name in ("prompt", "images") if name in rows.column_names]):
-        if row != last:  # A problem's rows are mostly side by side.
+    last, columns = None, [name for name in ("prompt", "images", "image") if name in rows.column_names]
+    for row in open_rows(rows.select_columns(columns)).items:
+        if isinstance(row, dict) and row != last:  # A problem's rows are mostly side by side.
             prompt, last = row["prompt"], row
             if isinstance(prompt, str):
                 prompt = from_plain_text(prompt) or [{"role": "user", "content": prompt}]
-            yield Wording.of(Problem(0, messages=prompt, images=read_images(row.get("images"), Path())), INSTRUCTION)
+            with suppress(BadProblem):  # Such as an image that is given by its address.
+                images = read_images(row.get("images") or row.get("image"), Path())
+                yield Wording.of(Problem(0, messages=prompt, images=images), INSTRUCTION)
 
 
 class SavingMixin:
@@ -65,6 +70,8 @@ class SavingMixin:
             own, target = Path(self.args.output_dir).resolve(), Path(output_dir or self.args.output_dir).resolve()
             if (target / "adapter_config.json").exists():  # PEFT saves none.
                 self.model.generation_config.to_json_file(target / "generation_config.json")
+                # TRL's frozen copy of the first adapter. With it there, `Trainer` would resume that one alone.
+                shutil.rmtree(target / "ref", ignore_errors=True)
             if target != own and not _internal_call and (own / FILE).exists():
                 shutil.copy(own / FILE, target)
 

@@ -1,9 +1,8 @@
-# trl grpo. The paper gives only the 32 rollouts; the other settings are ours.
+# trl-search grpo. The paper gives only the 32 rollouts; the other settings are ours.
 model_name_or_path: Qwen/Qwen2.5-VL-7B-Instruct
 dataset_name: runs/difficulty-qwen2.5-vl-7b/hard
 dataset_config: selected
 output_dir: runs/difficulty-qwen2.5-vl-7b/grpo
-reward_funcs: ["trl_search.answer_reward"]
 num_generations: 32
 max_completion_length: 2048
 learning_rate: 1.0e-6

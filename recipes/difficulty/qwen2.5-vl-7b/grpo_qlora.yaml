@@ -3,7 +3,6 @@ model_name_or_path: Qwen/Qwen2.5-VL-7B-Instruct
 dataset_name: runs/difficulty-qwen2.5-vl-7b/hard
 dataset_config: selected
 output_dir: runs/difficulty-qwen2.5-vl-7b/grpo-qlora
-reward_funcs: ["trl_search.answer_reward"]
 num_generations: 8
 max_completion_length: 1024
 learning_rate: 1.0e-5

@@ -1,15 +1,13 @@
-# trl grpo: a few steps on a CPU.
+# trl-search grpo: a few steps on a CPU.
 model_name_or_path: HuggingFaceTB/SmolLM2-360M-Instruct
 dataset_name: runs/difficulty-smollm2-360m-cpu/hard
 dataset_config: selected
 output_dir: runs/difficulty-smollm2-360m-cpu/grpo
-reward_funcs: ["trl_search.answer_reward"]
 num_generations: 4
 max_completion_length: 192
 per_device_train_batch_size: 8
 max_steps: 2
 use_cpu: true
-bf16: false  # Many CPUs only emulate it. With AVX-512 BF16 or AMX, true is faster.
 gradient_checkpointing: false
 logging_steps: 1
 save_strategy: "no"

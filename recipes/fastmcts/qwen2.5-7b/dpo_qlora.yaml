@@ -1,7 +1,6 @@
 # dpo.yaml with QLoRA (needs bitsandbytes), sized for one 24 GB GPU. Adapters want about ten times the learning rate.
-# First merge the SFT adapter into its model:
-# python recipes/merge_adapter.py runs/fastmcts-qwen2.5-7b/sft-qlora runs/fastmcts-qwen2.5-7b/sft-qlora-merged
-model_name_or_path: runs/fastmcts-qwen2.5-7b/sft-qlora-merged
+# The SFT stage's adapter trains on.
+model_name_or_path: runs/fastmcts-qwen2.5-7b/sft-qlora
 dataset_name: runs/fastmcts-qwen2.5-7b/data
 dataset_config: dpo
 output_dir: runs/fastmcts-qwen2.5-7b/dpo-qlora
@@ -14,9 +13,5 @@ warmup_steps: 0.1
 per_device_train_batch_size: 2
 gradient_accumulation_steps: 8
 max_length: 4096
-use_peft: true
-lora_r: 16
-lora_alpha: 32
-lora_target_modules: ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
 dtype: bfloat16
 load_in_4bit: true

@@ -1,4 +1,4 @@
-# trl sft, at the paper's settings. On 8 GPUs the batch is 32.
+# trl-search sft, at the paper's settings. On 8 GPUs the batch is 32.
 model_name_or_path: Qwen/Qwen2.5-7B
 dataset_name: runs/fastmcts-qwen2.5-7b/data
 dataset_config: sft

@@ -1,4 +1,4 @@
-# trl sft: a few steps on a CPU.
+# trl-search sft: a few steps on a CPU.
 model_name_or_path: HuggingFaceTB/SmolLM2-360M-Instruct
 dataset_name: runs/fastmcts-cpu/data
 dataset_config: sft
@@ -9,7 +9,6 @@ per_device_train_batch_size: 4
 max_length: 512
 pad_to_multiple_of: 1
 use_cpu: true
-bf16: false  # Many CPUs only emulate it. With AVX-512 BF16 or AMX, true is faster.
 gradient_checkpointing: false
 logging_steps: 1
 save_strategy: "no"

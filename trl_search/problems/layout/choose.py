@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -80,9 +81,14 @@ def question_columns(
     if given_away := [name for name in answers if name in (*problems, *placed)]:
         raise InputError(f"The prompt would give away the reference, {given_away[0]!r}.")
 
-    images, more_images = find_image_columns(survey, rows.features, config.image_column, nested)
+    # A run's prompt is whole: what that run left out of it stays out.
+    is_whole = problem == "prompt" and _is_from_a_run(survey)
+    if is_whole:
+        problems, choices = ("prompt",), choices if _prompts_list(choices, survey) else ChoiceColumns()
+    image_column = config.image_column or ("images" if is_whole and survey.has("images") else None)
+    images, more_images = find_image_columns(survey, rows.features, image_column, nested)
     taken = [*problems, *placed, *answers, *choices.names, *images, *more_images]
-    context = find_context(survey, problem, taken, bool(choices.names)) if problem else Context()
+    context = find_context(survey, problem, taken, bool(choices.names)) if problem and not is_whole else Context()
     is_chat = problem and (
         fold(problem) == "instruction" or is_conversation(as_conversation(survey.examples.get(problem)))
     )
@@ -112,11 +118,24 @@ def question_columns(
 
 def rival_column(survey: Survey, columns: Columns, config: ProblemConfig) -> str | None:
     """A user who names the problem's column has settled it, and so has the run that wrote a `prompt`."""
-    is_from_a_run = survey.has("prompt") and re.fullmatch("[0-9a-f]{16}", str(survey.examples.get("problem_id")))
-    if config.problem_column or config.prompt_template or is_from_a_run:
+    if config.problem_column or config.prompt_template or _is_from_a_run(survey):
         return None
     taken = [name for name in survey.examples if name not in columns.unused]
     return find_rival(survey, columns.problems[0], taken)
+
+
+def _is_from_a_run(survey: Survey) -> bool:
+    return survey.has("prompt") and bool(re.fullmatch("[0-9a-f]{16}", str(survey.examples.get("problem_id"))))
+
+
+def _prompts_list(choices: ChoiceColumns, survey: Survey) -> bool:
+    """Whether the first row that has options shows them in its `prompt`."""
+    for row in survey.rows() if choices.names else ():
+        with suppress(BadProblem):
+            if (options := choices.read(row)).texts:
+                messages = read_messages(row["prompt"])
+                return options.listed_after(messages) is messages
+    return False
 
 
 def _problem_columns(survey: Survey, rows: Rows, config: ProblemConfig) -> tuple[str, ...]:

@@ -1,13 +1,11 @@
 from dataclasses import dataclass, fields
 from typing import Any
 
-from trl import SFTConfig
-
 from trl_search.errors import InputError
 from trl_search.options import option, require_choice, require_range, require_values
-from trl_search.precision import avoid_emulated_bf16
 from trl_search.sampling.config import RolloutConfig
 from trl_search.trainers.live_engine import LiveEngineOptions
+from trl_search.trainers.sft import PackedSFTConfig
 
 # `SFTConfig`'s options that have no meaning here, with the value that leaves each off.
 _NOT_APPLICABLE = {
@@ -24,7 +22,7 @@ _NOT_APPLICABLE = {
 
 
 @dataclass
-class AdaSTaRConfig(SFTConfig, RolloutConfig, LiveEngineOptions):
+class AdaSTaRConfig(PackedSFTConfig, RolloutConfig, LiveEngineOptions):
     """The options of [`~trl.SFTConfig`], those of problems and sampling that `build` has, and the method's own."""
 
     seed: int = option(42, "Seeds training, the queue and every rollout.")
@@ -61,8 +59,7 @@ class AdaSTaRConfig(SFTConfig, RolloutConfig, LiveEngineOptions):
         # The loss on a bare reference says little about which checkpoint reasons best.
         if self.load_best_model_at_end and self.metric_for_best_model is None:  # type: ignore[has-type]
             self.metric_for_best_model = "accuracy"
-        avoid_emulated_bf16(self)
-        SFTConfig.__post_init__(self)
+        PackedSFTConfig.__post_init__(self)
 
     def steps_in(self, iteration: int) -> int:
         """Counting from 1. The small addition keeps floating point from turning 72 into 71."""

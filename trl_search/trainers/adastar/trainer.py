@@ -16,12 +16,10 @@ from tqdm.auto import tqdm
 from transformers import TrainerCallback
 from transformers.trainer_pt_utils import get_model_param_count
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
-from trl import SFTTrainer
 
 from trl_search.errors import InputError, RunError
 from trl_search.exports.citations import PAPERS
 from trl_search.exports.parquet import read_files
-from trl_search.hub_kernels import avoid_unreachable_kernels
 from trl_search.options import pick
 from trl_search.problems.overlap.wording import Wording
 from trl_search.problems.reader import ProblemReader
@@ -39,8 +37,8 @@ from trl_search.trainers.adastar.config import AdaSTaRConfig, as_adastar_config
 from trl_search.trainers.adastar.examples import ExampleRows
 from trl_search.trainers.adastar.state import AdaSTaRState
 from trl_search.trainers.live_engine import LiveEngine
-from trl_search.trainers.saving import SavingMixin, checkpoint_to_resume
-from trl_search.trainers.split_model import outputs_on
+from trl_search.trainers.saving import checkpoint_to_resume
+from trl_search.trainers.sft import PackedSFTTrainer
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +46,7 @@ PRIVATE_FOLDER = "_adastar"
 """A push of the model leaves out names that begin with an underscore."""
 
 
-class AdaSTaRTrainer(SavingMixin, SFTTrainer):
+class AdaSTaRTrainer(PackedSFTTrainer):
     """An [`~trl.SFTTrainer`] that trains on the model's own right solutions, and not on given ones.
 
     Each iteration samples solutions from the current weights until it has enough for its steps, and then takes them.
@@ -83,7 +81,6 @@ class AdaSTaRTrainer(SavingMixin, SFTTrainer):
         curriculum: Curriculum | None = None,
         **kwargs: Any,
     ):
-        avoid_unreachable_kernels()
         args = as_adastar_config(args)
         if train_dataset is None:
             raise InputError("`train_dataset` is required.")
@@ -158,10 +155,6 @@ class AdaSTaRTrainer(SavingMixin, SFTTrainer):
             own = examples[self.args.process_index :: self.args.world_size]
             batches.append(self.data_collator([self._rows.training_row(example) for example in own]))
         return super().get_batch_samples(iter(batches), num_batches, device)
-
-    def compute_loss(self, model: Any, *args: Any, **kwargs: Any) -> Any:
-        with outputs_on(self.args.device, model):
-            return super().compute_loss(model, *args, **kwargs)
 
     def _start_iteration(self) -> None:
         state, args = self.adastar, self.args

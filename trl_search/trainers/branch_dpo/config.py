@@ -7,7 +7,7 @@ from trl import DPOConfig
 
 from trl_search.errors import InputError
 from trl_search.options import option
-from trl_search.precision import avoid_emulated_bf16
+from trl_search.precision import suit_the_device
 
 
 class DefaultLength(int):
@@ -32,7 +32,7 @@ class BranchDPOConfig(DPOConfig):
     group_by_problem: bool = option(False, "Put the pairs of one problem into the same batch, where they share most.")
 
     def __post_init__(self) -> None:
-        avoid_emulated_bf16(self)
+        suit_the_device(self)
         super().__post_init__()
         if self.group_by_problem and self.train_sampling_strategy != "random":
             raise InputError("`group_by_problem` and `train_sampling_strategy` both set the order of rows. Give one.")

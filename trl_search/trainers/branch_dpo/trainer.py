@@ -1,4 +1,3 @@
-import inspect
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial, wraps
@@ -11,9 +10,9 @@ from trl.trainer.utils import global_then_local_main_first
 
 from trl_search.engines.templates import ChatTemplate
 from trl_search.exports.citations import PAPERS
-from trl_search.hub_kernels import avoid_unreachable_kernels
 from trl_search.packing.pack import IGNORE
 from trl_search.packing.packer import Packer
+from trl_search.trainers.adapters import trainer_arguments
 from trl_search.trainers.branch_dpo.config import BranchDPOConfig, without_default_length
 from trl_search.trainers.branch_dpo.datasets import check_pairs, count_dropped, has_column
 from trl_search.trainers.branch_dpo.grouping import GroupSampler
@@ -49,13 +48,12 @@ class BranchDPOTrainer(SavingMixin, DPOTrainer):
 
     @wraps(DPOTrainer.__init__)  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any):
-        avoid_unreachable_kernels()
         self._packer = Packer(self)
-        given = inspect.signature(DPOTrainer.__init__).bind(self, *args, **kwargs)
-        self._has_tree_pairs = has_column(given.arguments.get("train_dataset"), "prefix")
+        arguments = trainer_arguments(DPOTrainer, *args, **kwargs)
+        self._has_tree_pairs = has_column(arguments.get("train_dataset"), "prefix")
         if self._has_tree_pairs:
-            given.arguments["args"] = without_default_length(given.arguments.get("args"), given.arguments["model"])
-        super().__init__(*given.args[1:], **given.kwargs)
+            arguments["args"] = without_default_length(arguments.get("args"), arguments["model"])
+        super().__init__(**arguments)
         template = ChatTemplate.of(self.processing_class)
         self.data_collator: Any = PairCollator(self.data_collator, template)
         if self._has_tree_pairs:

@@ -6,7 +6,7 @@ from trl import GRPOConfig
 
 from trl_search.errors import InputError
 from trl_search.options import as_dict, option, require_range
-from trl_search.precision import avoid_emulated_bf16
+from trl_search.precision import suit_the_device
 
 
 @dataclass
@@ -43,7 +43,7 @@ class SearchGRPOConfig(GRPOConfig):
         self.vllm_kwargs = as_dict(self, "vllm_kwargs")
         if self.vllm_kwargs and not (self.use_vllm and self.vllm_mode == "colocate"):
             raise InputError("`vllm_kwargs` needs `use_vllm`, with `vllm_mode` colocate.")
-        avoid_emulated_bf16(self)
+        suit_the_device(self)
         super().__post_init__()
 
     @property

@@ -1,4 +1,3 @@
-import inspect
 import logging
 from collections import defaultdict
 from contextlib import nullcontext
@@ -13,7 +12,7 @@ from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
 from trl import GRPOTrainer
 
 from trl_search.errors import InputError, RunError
-from trl_search.hub_kernels import avoid_unreachable_kernels
+from trl_search.trainers.adapters import trainer_arguments
 from trl_search.trainers.grpo.config import as_search_config
 from trl_search.trainers.grpo.exact import PackedGRPOTrainer
 from trl_search.trainers.grpo.live_rows import is_live
@@ -44,10 +43,9 @@ class SearchGRPOTrainer(SavingMixin, PackedGRPOTrainer):
 
     @wraps(GRPOTrainer.__init__)  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any):
-        avoid_unreachable_kernels()
-        given = inspect.signature(GRPOTrainer.__init__).bind(self, *args, **kwargs)
-        config = given.arguments["args"] = as_search_config(given.arguments.get("args"), given.arguments["model"])
-        self.plan = _make_plan(config, given.arguments) if config.plans_prompts else None
+        arguments = trainer_arguments(GRPOTrainer, *args, **kwargs)
+        config = arguments["args"] = as_search_config(arguments.get("args"), arguments["model"])
+        self.plan = _make_plan(config, arguments) if config.plans_prompts else None
         self.progress = Progress()
         self._prefixes: list[str] = []
         """While a planned batch is sampled, those of this rank's rows."""
@@ -55,7 +53,7 @@ class SearchGRPOTrainer(SavingMixin, PackedGRPOTrainer):
         self._rewards, self._cut_off_share = np.zeros((0, 0)), 0.0
         """Of the last batch: the rewards of all ranks, a line for each group."""
         with colocating(config) if config.use_vllm else nullcontext():
-            super().__init__(*given.args[1:], **given.kwargs)
+            super().__init__(**arguments)
 
         self._samples_itself = not (self.use_vllm or self.use_transformers_continuous_batching)
         if self._samples_itself and (obstacle := sampling_obstacle(self)):

@@ -1,0 +1,54 @@
+"""TRL's SFT, with shared prefixes packed."""
+
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import wraps
+from typing import Any
+
+from datasets import Dataset
+from trl import SFTConfig, SFTTrainer
+
+from trl_search.options import option
+from trl_search.packing.packer import Packer
+from trl_search.precision import suit_the_device
+from trl_search.trainers.adapters import trainer_arguments
+from trl_search.trainers.saving import SavingMixin, wordings
+from trl_search.trainers.split_model import outputs_on
+
+
+@dataclass
+class PackedSFTConfig(SFTConfig):
+    """Every option of [`~trl.SFTConfig`], and one more."""
+
+    pack_shared_prefixes: bool = option(
+        True, "Run no padding, and the tokens that a batch's sequences share only once. The gradient is the same."
+    )
+
+    def __post_init__(self) -> None:
+        suit_the_device(self)
+        super().__post_init__()
+
+
+class PackedSFTTrainer(SavingMixin, SFTTrainer):
+    """An [`~trl.SFTTrainer`] that packs its batches, can start from an adapter, and notes its problems."""
+
+    _tag_names = ["trl", "sft", "trl-search"]
+    _card_options: tuple[str, ...] = ("loss_type", "max_length")
+
+    @wraps(SFTTrainer.__init__)  # type: ignore[misc]
+    def __init__(self, *args: Any, **kwargs: Any):
+        arguments = trainer_arguments(SFTTrainer, *args, **kwargs)
+        self._given_rows = arguments.get("train_dataset")
+        self._packer = Packer(self, allows_dropout=True)
+        super().__init__(**arguments)
+
+    def train(self, *args: Any, **kwargs: Any) -> Any:
+        rows = self._given_rows
+        if isinstance(rows, Dataset) and {"prompt", "problem_id"} <= set(rows.column_names):
+            self._remember(wordings(rows))
+        return super().train(*args, **kwargs)
+
+    def compute_loss(self, model: Any, inputs: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
+        packs = getattr(self.args, "pack_shared_prefixes", True) and not (self.args.packing or self.padding_free)
+        with outputs_on(self.args.device, model), self._packer.packing(inputs, model) if packs else nullcontext():
+            return super().compute_loss(model, inputs, *args, **kwargs)
