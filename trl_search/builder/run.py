@@ -2,6 +2,7 @@ import json
 import logging
 import os
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 from datasets import Dataset, Features
@@ -15,6 +16,7 @@ from trl_search.exports.card import CHART, dataset_card
 from trl_search.exports.export import config_features, export
 from trl_search.exports.hub import open_repository, upload
 from trl_search.exports.parquet import read_files
+from trl_search.exports.report import write_problem_report
 from trl_search.exports.summary import summarize
 from trl_search.options import pick
 from trl_search.problems.reader import EXCLUDED, ProblemReader
@@ -98,6 +100,12 @@ class SearchRun:
             export(self.record, settings)
             self.record.write_settings(settings)
         return self
+
+    def report(self, problem: int | str | None = None) -> Path:
+        """Write `report.html` again or, for a row of the input or a `problem_id`, a page with that whole tree."""
+        if problem is None:
+            return self.export().path / "report.html"
+        return write_problem_report(self.record, problem)
 
     def regrade(
         self,

@@ -44,6 +44,11 @@ class StudentArguments:
     student: str | None = option(None, "Write the `sft` and `dpo` rows for this model, and not the one that searched.")
 
 
+@dataclass
+class ReportArguments:
+    problem: str | None = option(None, "Write this problem's whole tree: its row in the input, or its `problem_id`.")
+
+
 def run_export(argv: Sequence[str]) -> None:
     run, options, student, grading, reward, dataset = _open(
         "export", argv, ExportArguments, StudentArguments, RegradeArguments, RewardArguments, DatasetArguments
@@ -63,8 +68,8 @@ def run_export(argv: Sequence[str]) -> None:
 
 
 def run_report(argv: Sequence[str]) -> None:
-    (run,) = _open("report", argv)
-    print(f"Wrote {run.export().path / 'report.html'}")
+    run, options = _open("report", argv, ReportArguments)
+    print(f"Wrote {run.report(options.problem)}")
 
 
 def run_push(argv: Sequence[str]) -> None:

@@ -1,18 +1,24 @@
-"""One self-contained HTML page about a run: its numbers, and a sample of its trees."""
+"""Self-contained HTML pages: a run with a sample of its trees, or any one tree in full."""
 
 import heapq
 import io
+import sys
 from collections import Counter
-from importlib.resources import files
+from contextlib import closing
 from itertools import accumulate
+from pathlib import Path
 from typing import Any
 
 import jinja2
 
-from trl_search.errors import BadProblem
+from trl_search.errors import BadProblem, InputError
 from trl_search.exports.charts import difficulty_chart, yield_chart
+from trl_search.exports.left_out import REASONS
+from trl_search.files import write_text
 from trl_search.problems.images import data_url, decode_image
 from trl_search.problems.problem import Problem
+from trl_search.record.log import LogReader
+from trl_search.record.record import Record
 from trl_search.record.settings import Settings
 from trl_search.search.pairs import pick_pairs
 from trl_search.search.tree import Node, Tree
@@ -48,20 +54,9 @@ class Report:
         max_pairs = self.settings.export_options.get("max_pairs", 0)
         sample = sorted(self._sample, key=lambda entry: entry[1].row)
         steps = sum(len(rollout.steps) for _, _, tree in sample for rollout in tree.rollouts.values())
-        longest = max(200, TEXT_BUDGET // max(1, steps))
-
-        environment = jinja2.Environment(
-            autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
-        )
-        environment.filters |= {
-            "number": "{:,}".format,
-            "percent": "{:.0%}".format,
-            "clip": lambda text, limit=longest: _clip(text, limit),
-            "chain": _chain,
-            "hue": _hue,
-            "thumbnail": _thumbnail,
-        }
-        return environment.from_string(files(__package__).joinpath("report.html").read_text(encoding="utf-8")).render(
+        return _render(
+            "report.html",
+            step_length=max(200, TEXT_BUDGET // max(1, steps)),
             settings=self.settings,
             stats=stats,
             charts=[
@@ -70,6 +65,58 @@ class Report:
             ],
             sample=[(problem, tree, pick_pairs(tree, max_pairs)) for _, problem, tree in sample],
         )
+
+
+def write_problem_report(record: Record, wanted: int | str) -> Path:
+    """The page of the problem with this row number or id. It only reads the record, so a job may be at work there."""
+    record.make_readable()
+    settings = record.read_settings()
+    problem = _find_problem(record, settings, str(wanted).strip())
+    with closing(LogReader(record.log_folder(settings))) as log:
+        history = log.history(problem.id)
+    if not history.rollouts:
+        reason = history.failure or "the run has not reached it"
+        raise InputError(f"Row {problem.row} has no rollouts: {reason}.")
+    tree = history.grow_tree(problem, settings.row_rules())
+    pairs = pick_pairs(tree, settings.export_options.get("max_pairs", 0))
+    page = _render("report_problem.html", None, settings=settings, problem=problem, tree=tree, pairs=pairs)
+    write_text(path := record.run_folder / f"report-{problem.row}.html", page)
+    return path
+
+
+def _find_problem(record: Record, settings: Settings, wanted: str) -> Problem:
+    rows = 0
+    for problem in record.problems(settings):
+        if wanted and wanted in (str(problem.row), problem.id):
+            if problem.skipped:
+                raise InputError(f"Row {problem.row} was skipped: {problem.skipped}.")
+            return problem
+        rows = problem.row
+    raise InputError(
+        f"{record.run_folder} has no problem {wanted!r}. Give a row of its input, from 1 to {rows}, or a `problem_id`."
+    )
+
+
+def _render(template: str, step_length: int | None, **values: Any) -> str:
+    """With no `step_length`, no text loses its middle."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, ""),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    environment.filters |= {
+        "number": "{:,}".format,
+        "percent": "{:.0%}".format,
+        "clip": lambda text, limit=step_length: _clip(text, limit if step_length else sys.maxsize),
+        "opening": lambda text: text.strip()[:300],
+        "chain": _chain,
+        "hue": _hue,
+        "thumbnail": _thumbnail,
+    }
+    environment.globals |= {"flaws": REASONS, "whole": not step_length}
+    return environment.get_template(template).render(values)
 
 
 def _chain(node: Node) -> list[Node]:
