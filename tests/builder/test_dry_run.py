@@ -41,6 +41,11 @@ def test_the_pilot_is_drawn_from_the_whole_of_a_sorted_file(model_dir, tmp_path)
     assert 60 < low < 100 < high < 140 and len({request.problem_id for request in engine.requests}) == 64
 
 
+def test_a_pilot_that_solves_nothing_does_not_rule_solutions_out(model_dir, tmp_path):
+    projection = builder(model_dir, ScriptedEngine(solver(0))).dry_run(problems(100), EvalConfig(tmp_path), 8)
+    assert re.search(r"\nsolved +0 +0 +0 to 30\n.*The pilot solved nothing", str(projection), re.DOTALL)
+
+
 def test_the_range_holds_the_true_total_about_95_times_in_100():
     rng = random.Random(0)
     values = [rng.gammavariate(4, 100) for _ in range(200)]
@@ -98,7 +103,8 @@ def test_an_earlier_run_is_checked_and_left_as_it_is(model_dir, tmp_path):
     for rows, config, message in [
         (problems(4), SearchConfig(run.path, temperature=0.5), "different setting of `temperature`"),
         (problems(4), SearchConfig(tmp_path), "already holds run"),
-        ({"a": problems(4)}, EvalConfig(run.path), "already holds"),
+        ({"a": problems(4)}, EvalConfig(run.path), "holds a single run"),
+        ({"a": problems(4)}, EvalConfig(tmp_path), "already holds run"),
     ]:
         with pytest.raises(InputError, match=message):
             builder(model_dir).dry_run(rows, config)

@@ -11,7 +11,7 @@ from itertools import cycle, islice
 
 from trl_search.answers.reference import read_reference
 from trl_search.builder.job import Job
-from trl_search.builder.projection import Projection, scale_up
+from trl_search.builder.projection import Projection, scale_count, scale_up
 from trl_search.builder.run import SearchRun
 from trl_search.engines.base import Request
 from trl_search.errors import BadProblem
@@ -75,6 +75,8 @@ class Pilot:
         pilot: dict[str, float] = {name: sum(values) for name, values in figures.items()}
         sizes, total = self._scale(figures["tokens"])
         whole_run = {name: scale_up(values, sizes, total) for name, values in figures.items()}
+        for name in {"solved", "selected rows"} & figures.keys():
+            whole_run[name] = scale_count(pilot[name], len(sizes), whole_run["problems"])
         # The pilot's own time stands for the end of the run, when the batch empties. The rest has a full batch.
         seconds = pilot["seconds"] = run.stats["seconds"]
         pace = max(full_pace, pilot["tokens"] / max(seconds, 0.05), 1e-9)

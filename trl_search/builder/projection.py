@@ -5,19 +5,25 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import stdev
 
-from trl_search.exports.significance import Estimate
+from trl_search.exports.significance import Estimate, wilson_estimate
 from trl_search.exports.text_table import text_table
 
 
 def scale_up(values: Sequence[float], sizes: Sequence[float], total_size: float) -> Estimate:
     """The total of the pilot's `values` when its `sizes` add up to `total_size`, give or take two standard errors.
 
-    This is the ratio estimator of a sample without replacement. One problem alone has no spread to go by.
+    This is the ratio estimator of a sample without replacement. It takes two problems to see a spread.
     """
     count, seen, share = len(values), sum(values), min(1.0, sum(sizes) / total_size)
     residuals = [value - seen * size / sum(sizes) for value, size in zip(values, sizes, strict=True)]
-    spread = (stdev(residuals) if count > 1 else seen) * 2 * math.sqrt(count * (1 - share)) / share
+    spread = (stdev(residuals) if count > 1 else 0) * 2 * math.sqrt(count * (1 - share)) / share
     return Estimate(seen / share, max(seen, seen / share - spread), seen / share + spread)
+
+
+def scale_count(seen: float, among: int, problems: Estimate) -> Estimate:
+    """How many of all `problems` are like the `seen` of the pilot's. None in eight does not mean none in all."""
+    shares = wilson_estimate(seen / among, among)
+    return Estimate(*(seen + share * (total - among) for share, total in zip(shares, problems, strict=True)))
 
 
 @dataclass(frozen=True)
@@ -39,12 +45,14 @@ class Projection:
     def __str__(self) -> str:
         rows = [["", "pilot", "whole run", "likely range"]]
         for name, estimate in self.whole_run.items():
-            show = _duration if name == "seconds" else _rounded
-            mean, low, high = map(show, estimate)
-            exact = estimate.low == estimate.high
-            seen = _duration(self.pilot[name]) if name == "seconds" else f"{self.pilot[name]:,.0f}"
-            rows.append(["time" if name == "seconds" else name, seen])
-            rows[-1] += [f"{estimate.mean:,.0f}"] if exact and name != "seconds" else [mean, f"{low} to {high}"]
+            seen, label = self.pilot[name], "time" if name == "seconds" else name
+            if name == "seconds":
+                cells = list(map(_duration, (seen, *estimate)))
+            else:
+                layout = "{:,.0f}".format if estimate.high - estimate.low < 1 else _rounded
+                cells = [f"{seen:,.0f}", *map(layout, estimate)]
+            pilot, mean, low, high = cells
+            rows.append([label, pilot, mean, f"{low} to {high}" if low != high else ""])
         title = f"A dry run for {self.problems:,} problems. Nothing was kept."
         return "\n".join([title, *[text_table(rows)] * bool(self.whole_run), *self.notes])
 
