@@ -69,6 +69,8 @@ def test_several_test_sets_share_one_start_and_score_as_they_do_alone(model_dir,
     assert len(engine.requests) == 3
     with pytest.raises(InputError, match="a run for each test set. Name one, such as .*small"):
         SearchRun(tmp_path / "both")
+    with pytest.raises(InputError, match="a run for each test set. Give all the sets again"):
+        builder(model_dir).evaluate(SETS["small"], EvalConfig(tmp_path / "both", num_samples=3))
 
 
 def test_the_sets_share_the_budget(model_dir, tmp_path):

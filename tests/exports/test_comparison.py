@@ -69,13 +69,13 @@ def test_runs_are_paired_by_problem_whatever_their_order(evaluate):
 
 
 def test_two_ways_of_asking_can_be_compared_and_what_differs_is_said(evaluate):
-    start = evaluate("a/scores", range(5))
+    start = evaluate("a/scores", range(5), num_few_shot=1)
     other = evaluate("b/scores", range(20), problems(12), instruction="Be brief.", system_prompt="Hi", num_samples=2)
     comparison = compare(start, other)
     assert [(score.name, score.problems) for score in comparison.overall] == [("a/scores", 12), ("b/scores", 12)]
     assert (comparison.overall[0].accuracy.mean, comparison.overall[1].won, comparison.samples) == (5 / 12, 7, 1)
     notes = "\n".join(comparison.notes)
-    assert re.findall(r"`(\w+)` is", notes) == ["temperature", "instruction", "system_prompt"]
+    assert re.findall(r"`(\w+)` is", notes) == ["temperature", "instruction", "system_prompt", "num_few_shot"]
     assert "8 problems of a/scores are left out" in notes and "the first 1 count" in notes
 
 
@@ -111,6 +111,6 @@ def test_the_command(evaluate, capsys):
     printed = capsys.readouterr().out
     assert "new won row 4 of problems, whose reference is 6" in printed and "row 5" not in printed
     assert re.search(r"new +15\.0% \(5\.2% to 36\.0%\) +\d+ +0% +\+10\.0 \(-\d.* 2 +0 +0\.5\n", printed)
-    main(["compare", *folders, "--json"])
+    main(["compare", "--json", *folders])
     figures = json.loads(capsys.readouterr().out)
     assert figures == compare(*folders).as_dict() and figures["overall"][1]["difference"]["mean"] == 0.1

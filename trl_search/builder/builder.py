@@ -2,6 +2,7 @@ import logging
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -25,7 +26,7 @@ from trl_search.problems.reader import ProblemReader
 from trl_search.problems.sources.rows import open_test_set
 from trl_search.record.record import Record, require_empty
 from trl_search.record.test_sets import FILE as TEST_SETS
-from trl_search.record.test_sets import claim_folder, write_test_sets
+from trl_search.record.test_sets import claim_folder, read_test_sets, write_test_sets
 from trl_search.rewards.identity import import_function
 from trl_search.rewards.judge import JudgeReward
 from trl_search.rewards.rewards import RewardFuncs, Rewards
@@ -106,8 +107,6 @@ class SearchDatasetBuilder:
             raise InputError(f"`pilot_problems` must be at least 0, not {pilot_problems}.")
         sources = config.kind == "eval" and named_test_sets(problems) or {ONLY: problems}
         job, readers = self._check(sources, config, ranks, open_hub=False)
-        if ONLY not in sources and not (config.folder / TEST_SETS).is_file():
-            require_empty(config.folder, config.folder.glob("[!.]*"))
         spent = sum(job.earlier_tokens(Record(config.folder / name), each.rows) for name, each in readers.items())
 
         with TemporaryDirectory(prefix="trl-search-") as folder:
@@ -164,6 +163,8 @@ class SearchDatasetBuilder:
         config.require_trackers()
         if config.push_to_hub and ONLY not in sources:
             raise InputError("Each test set is a dataset of its own. Upload those you want with `trl-search push`.")
+        if ranks.is_main:
+            _require_layout(config.folder, several=ONLY not in sources)
         readers = {}
         for name, source in sources.items() if ranks.is_main else ():
             with _about(name):
@@ -176,6 +177,19 @@ class SearchDatasetBuilder:
         share_gpu(judges if self._engine else [self.source, *judges])
         policy = Policy(self.source, self._engine or make_engine(self.source), config, self.step_splitter)
         return Job(config, strategy, policy, rewards, ranks), readers
+
+
+def _require_layout(folder: Path, several: bool) -> None:
+    """A folder holds one run, or one for each test set, and cannot change from one kind to the other."""
+    if not several and (names := read_test_sets(folder)):
+        raise InputError(
+            f"{folder} holds a run for each test set. Give all the sets again, or the folder of one as `output_dir`, "
+            f"such as {folder / names[0]}."
+        )
+    if several and Record(folder).exists():
+        raise InputError(f"{folder} holds a single run. For several test sets, use a new or empty `output_dir`.")
+    if several and not (folder / TEST_SETS).is_file():
+        require_empty(folder, folder.glob("[!.]*"))
 
 
 @contextmanager

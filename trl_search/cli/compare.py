@@ -18,18 +18,19 @@ if TYPE_CHECKING:
 @dataclass
 class CompareArguments:
     show_changes: int = option(0, "Print this many of the problems that each run won or lost, with both solutions.")
-    json: bool = option(False, "Print the figures as JSON.")
 
     def __post_init__(self) -> None:
         require_range(self, "show_changes", low=0)
-        if self.json and self.show_changes:
-            raise InputError("`--json` prints the figures alone. Leave it out to use `--show_changes`.")
 
 
 def run_compare(argv: Sequence[str]) -> None:
     parser = make_parser("compare", CompareArguments)
     parser.add_argument("runs", nargs="+", metavar="RUN", help="Folders of `eval`, to compare with the first.")
+    # A boolean option of the dataclass would take the first folder for its value.
+    parser.add_argument("--json", action="store_true", help="Print the figures as JSON.")
     options, positional = parse(parser, argv)
+    if positional.json and options.show_changes:
+        raise InputError("`--json` prints the figures alone. Leave it out to use `--show_changes`.")
 
     from trl_search.exports.comparison import compare
 
@@ -37,7 +38,7 @@ def run_compare(argv: Sequence[str]) -> None:
     for run in range(1, len(positional.runs)):
         for change in islice(comparison.changes(run), options.show_changes):
             print(_describe(change, comparison.overall[0].name), end="\n\n")
-    print(json.dumps(comparison.as_dict(), indent=2) if options.json else comparison)
+    print(json.dumps(comparison.as_dict(), indent=2) if positional.json else comparison)
 
 
 def _describe(change: "Change", first: str) -> str:

@@ -18,7 +18,7 @@ from trl_search.search.tree import Verdict
 
 _SAMPLING_OPTIONS = (
     *("temperature", "top_p", "top_k", "generation_kwargs", "max_completion_length", "stop_strings"),
-    *("instruction", "system_prompt", "chat_template_kwargs", "few_shot_examples"),
+    *("instruction", "system_prompt", "chat_template_kwargs", "few_shot_examples", "num_few_shot"),
 )
 
 
