@@ -1,6 +1,8 @@
 import logging
 import os
 import socket
+import time
+from urllib.parse import urlsplit
 
 # The Hub's clients know only this address on loopback, which is held here and answers only while a test serves it.
 _hub = socket.socket()
@@ -15,6 +17,8 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 import pytest  # noqa: E402
 
 from tests import tiny  # noqa: E402
+from tests.exports.hub import TOKEN, Hub  # noqa: E402
+from tests.stand_in import serve  # noqa: E402
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -47,3 +51,22 @@ def model_dir(tmp_path_factory):
 @pytest.fixture(scope="session")
 def vlm_dir(tmp_path_factory):
     return tiny.save(tmp_path_factory.mktemp("tiny-vlm"), *tiny.vision_model())
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path):
+    """The stand-in, which the real clients talk to."""
+    import datasets
+    import huggingface_hub
+
+    stand_in, constants = Hub(), huggingface_hub.constants
+    with serve(stand_in, port=urlsplit(constants.ENDPOINT).port) as url:
+        assert url == constants.ENDPOINT == datasets.config.HF_ENDPOINT
+        monkeypatch.setenv("HF_TOKEN", TOKEN)
+        monkeypatch.setattr(time, "sleep", lambda seconds: None)
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", True)
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+        for name in ("HF_HUB_OFFLINE", "HF_UPDATE_DOWNLOAD_COUNTS", "USE_PARQUET_EXPORT"):
+            monkeypatch.setattr(datasets.config, name, False)
+        yield stand_in

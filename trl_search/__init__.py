@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from trl_search.builder.run import SearchRun as SearchRun
     from trl_search.engines.config import EngineConfig as EngineConfig
     from trl_search.exports.comparison import compare as compare
+    from trl_search.improvement.config import ImproveConfig as ImproveConfig
+    from trl_search.improvement.pipeline import improve as improve
     from trl_search.rewards.answer import answer_reward as answer_reward
     from trl_search.rewards.judge import JudgeReward as JudgeReward
     from trl_search.trainers.adastar.config import AdaSTaRConfig as AdaSTaRConfig
@@ -30,6 +32,7 @@ _MODULES = {
     "DifficultyConfig": "builder.config",
     "EvalConfig": "builder.config",
     "EngineConfig": "engines.config",
+    "ImproveConfig": "improvement.config",
     "JudgeReward": "rewards.judge",
     "SearchConfig": "builder.config",
     "SearchDatasetBuilder": "builder.builder",
@@ -39,6 +42,7 @@ _MODULES = {
     "answer_reward": "rewards.answer",
     "check_answer": "answers.check",
     "compare": "exports.comparison",
+    "improve": "improvement.pipeline",
 }
 __all__ = list(_MODULES)
 

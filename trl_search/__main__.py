@@ -3,6 +3,7 @@ import os
 import sys
 
 from trl_search.cli import main
+from trl_search.parent import end_with_parent
 
 
 def run() -> None:
@@ -20,6 +21,7 @@ def run() -> None:
             os._exit(0)
 
     finished = False
+    end_with_parent()
     main()
     finished = True
 

@@ -40,7 +40,9 @@ def run(*words):
         return script.main(*script.make_parser().parse_args_and_config(words[2:]))
 
 
-@pytest.mark.parametrize("command", [[], ["build"], ["filter"], ["eval"], ["compare"], ["export"], ["push"]])
+@pytest.mark.parametrize(
+    "command", [[], ["improve"], ["build"], ["filter"], ["eval"], ["compare"], ["export"], ["push"]]
+)
 def test_help_imports_nothing_heavy(command):
     result = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", "trl_search", *command, "--help"], capture_output=True, text=True
@@ -69,6 +71,7 @@ def test_the_public_names():
         *("SearchDatasetBuilder", "SearchRun", "SearchConfig", "DifficultyConfig", "EvalConfig", "EngineConfig"),
         *("AdaSTaRTrainer", "AdaSTaRConfig", "BranchDPOTrainer", "BranchDPOConfig"),
         *("check_answer", "answer_reward", "JudgeReward", "compare", "SearchGRPOTrainer", "SearchGRPOConfig"),
+        *("improve", "ImproveConfig"),
     }
 
 

@@ -2,37 +2,18 @@
 
 import re
 import shutil
-import time
-from urllib.parse import urlsplit
 
 import datasets
-import huggingface_hub
 import pytest
 import yaml
 from datasets import load_dataset
 
 from tests import tiny
-from tests.exports.hub import TOKEN, Hub, Repository
+from tests.exports.hub import TOKEN, Repository
 from tests.fakes import ScriptedEngine, builder, problems
-from tests.stand_in import serve
 from trl_search import AdaSTaRConfig, AdaSTaRTrainer, SearchConfig, SearchRun
 from trl_search.cli import main
 from trl_search.errors import InputError, RunError
-
-
-@pytest.fixture
-def hub(monkeypatch, tmp_path):
-    stand_in, constants = Hub(), huggingface_hub.constants
-    with serve(stand_in, port=urlsplit(constants.ENDPOINT).port) as url:
-        assert url == constants.ENDPOINT == datasets.config.HF_ENDPOINT
-        monkeypatch.setenv("HF_TOKEN", TOKEN)
-        monkeypatch.setattr(time, "sleep", lambda seconds: None)
-        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-        monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", True)
-        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
-        for name in ("HF_HUB_OFFLINE", "HF_UPDATE_DOWNLOAD_COUNTS", "USE_PARQUET_EXPORT"):
-            monkeypatch.setattr(datasets.config, name, False)
-        yield stand_in
 
 
 @pytest.fixture(scope="module")

@@ -9,6 +9,7 @@ from importlib import import_module
 from trl_search.errors import InputError, RunError
 
 COMMANDS = {
+    "improve": ("improve", "Go from problems to a trained model, and test whether it is better"),
     "build": ("search", "Search for solutions, and write SFT and DPO data"),
     "filter": ("search", "Measure difficulty, and keep the hard problems"),
     "eval": ("search", "Measure accuracy, pass@k and majority voting, on one test set or several"),

@@ -1,6 +1,5 @@
 """Options that several commands share, and their parsing."""
 
-import atexit
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,10 +8,9 @@ import yaml
 from trl import TrlParser
 
 from trl_search.errors import InputError
-from trl_search.options import as_dict, option, require_values
+from trl_search.options import option, require_values
 from trl_search.problems.sources.naming import names_of
 from trl_search.problems.sources.rows import open_rows, open_test_set
-from trl_search.rewards.rewards import RewardFuncs
 
 
 @dataclass
@@ -41,31 +39,6 @@ class EvalDatasetArguments(DatasetArguments):
     dataset_name: list[str] | None = option(  # type: ignore[assignment]
         None, "One test set or several: files, folders or `hub_id[:config[:split]]`."
     )
-
-
-@dataclass
-class RewardArguments:
-    reward_func: list[str] | None = option(None, "Import paths of reward functions. By default `answer_reward`.")
-    judge_model: str | None = option(None, "Let this model judge the answers, in place of the default reward.")
-    judge_votes: int = option(3, "Verdicts that the judge gives on each solution.")
-    judge_engine: dict | str | None = option(
-        None, 'Engine options of the judge, as JSON: {"chat_api_base_url": "https://host/v1"}.'
-    )
-
-    judge_generation_kwargs: dict | str | None = option(None, "The judge's `generation_kwargs`, as JSON.")
-
-    def make(self) -> RewardFuncs:
-        functions: list[Any] = (
-            [self.reward_func] if isinstance(self.reward_func, str) else list(self.reward_func or ())
-        )
-        if self.judge_model is not None:
-            from trl_search.rewards.judge import JudgeReward
-
-            engine, sampling = as_dict(self, "judge_engine"), as_dict(self, "judge_generation_kwargs")
-            judge = JudgeReward(self.judge_model, engine, votes=self.judge_votes, generation_kwargs=sampling)
-            functions.append(judge)
-            atexit.register(judge.close)
-        return functions or None
 
 
 def make_parser(command: str, *dataclass_types: type) -> Any:

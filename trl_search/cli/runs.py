@@ -5,9 +5,10 @@ from dataclasses import dataclass, field, fields, make_dataclass
 from typing import TYPE_CHECKING, Any
 
 from trl_search.builder.config import DifficultyConfig, SearchConfig
-from trl_search.cli.arguments import DatasetArguments, RewardArguments, make_parser, parse
+from trl_search.cli.arguments import DatasetArguments, make_parser, parse
 from trl_search.errors import InputError
 from trl_search.options import option
+from trl_search.rewards.arguments import RewardArguments
 
 if TYPE_CHECKING:
     from trl_search.builder.run import SearchRun

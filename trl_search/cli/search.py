@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from trl_search.builder.config import DifficultyConfig, EvalConfig, RunConfig, SearchConfig
+from trl_search.builder.config import CONFIGS
 from trl_search.builder.ranks import join_ranks
-from trl_search.cli.arguments import DatasetArguments, EvalDatasetArguments, RewardArguments, make_parser, parse
+from trl_search.cli.arguments import DatasetArguments, EvalDatasetArguments, make_parser, parse
 from trl_search.engines.config import EngineConfig
 from trl_search.errors import InputError
 from trl_search.options import option
+from trl_search.rewards.arguments import RewardArguments
 
 
 @dataclass
@@ -29,23 +31,27 @@ class DryRunArguments:
             raise InputError("`--pilot_problems` takes effect only with `--dry_run`.")
 
 
+def parser_of(command: str) -> Any:
+    dataset = EvalDatasetArguments if command == "eval" else DatasetArguments
+    return make_parser(
+        command, ModelArguments, dataset, CONFIGS[command], DryRunArguments, RewardArguments, EngineConfig
+    )
+
+
 def run_build(argv: Sequence[str]) -> None:
-    _search("build", SearchConfig, argv)
+    _search("build", "build", argv)
 
 
 def run_filter(argv: Sequence[str]) -> None:
-    _search("filter", DifficultyConfig, argv)
+    _search("filter", "filter", argv)
 
 
 def run_eval(argv: Sequence[str]) -> None:
-    _search("evaluate", EvalConfig, argv, EvalDatasetArguments)
+    _search("eval", "evaluate", argv)
 
 
-def _search(
-    method: str, config_type: type[RunConfig], argv: Sequence[str], dataset_type: type = DatasetArguments
-) -> None:
-    option_types = ModelArguments, dataset_type, config_type, DryRunArguments, RewardArguments, EngineConfig
-    model, dataset, config, trial, reward, engine = parse(make_parser(config_type.kind, *option_types), argv)
+def _search(command: str, method: str, argv: Sequence[str]) -> None:
+    model, dataset, config, trial, reward, engine = parse(parser_of(command), argv)
     if model.model_name_or_path is None:
         raise InputError("`--model_name_or_path` is required.")
     problems = dataset.open(config.kind)

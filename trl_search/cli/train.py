@@ -8,13 +8,14 @@ from typing import Any
 from trl import DatasetMixtureConfig, ModelConfig, ScriptArguments, get_dataset
 
 import trl_search
-from trl_search.cli.arguments import RewardArguments, make_parser, parse
+from trl_search.cli.arguments import make_parser, parse
 from trl_search.cli.training_data import ProblemArguments, load_prompts, load_rows
 from trl_search.engines.config import EngineConfig
 from trl_search.engines.model import ModelSource
 from trl_search.errors import InputError
 from trl_search.options import as_dict, option
 from trl_search.problems.sources.rows import open_rows
+from trl_search.rewards.arguments import RewardArguments
 from trl_search.rewards.identity import import_function
 
 Load = Callable[[str, str | None, str, bool], Any]

@@ -1,6 +1,6 @@
-"""The two charts of cards and reports, as SVG. Their labels are numbers and our own words, never users' text."""
+"""The charts of cards and reports, as SVG. Their labels are numbers and our own words, never users' text."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 WIDTH, HEIGHT, LEFT, TOP, BOTTOM = 520, 240, 56, 22, 44
@@ -47,6 +47,36 @@ def yield_chart(points: Sequence[tuple[int, int]]) -> str:
         marks.append(_text(LEFT + PLOT_WIDTH * share, BASE + 16, _short(tokens * share)))
         marks.append(_text(LEFT - 18, BASE - (BASE - TOP) * share + 4, _short(solutions * share)))
     return _frame(marks, "generated tokens", "distinct right solutions")
+
+
+def line_chart(points: Sequence[tuple[int, float]], x_label: str, y_label: str) -> str:
+    """A training metric at each step."""
+    last, values = points[-1][0], [value for _, value in points]
+    low, high = min(0, *values), max(1e-9, *values)
+    places = [(LEFT + PLOT_WIDTH * step / last, _height((value - low) / (high - low))) for step, value in points]
+    line = " ".join(f"{x:.1f},{y:.1f}" for x, y in [places[0], *places])  # A single point shows as a dot.
+    marks = [f'<polyline points="{line}" fill="none" stroke="{INK}" stroke-width="2" stroke-linecap="round"/>']
+    marks += [_text(LEFT + PLOT_WIDTH * step / last, BASE + 16, f"{step:,}") for step in sorted({0, last // 2, last})]
+    marks += [_text(LEFT - 18, _height(share) + 4, f"{low + share * (high - low):.2g}") for share in (0, 0.5, 1)]
+    return _frame(marks, x_label, y_label)
+
+
+def estimates_chart(estimates: Mapping[str, tuple[float, float, float]], x_label: str, y_label: str) -> str:
+    """Shares, each with its interval."""
+    marks = [_text(LEFT - 18, _height(share) + 4, f"{share:.0%}") for share in (0, 0.5, 1)]
+    for place, (label, (mean, low, high)) in enumerate(estimates.items()):
+        x = LEFT + (place + 0.5) * PLOT_WIDTH / len(estimates)
+        marks += [
+            f'<path d="M{x:.1f} {_height(low):.1f}V{_height(high):.1f}" stroke="{INK}" stroke-width="2"/>',
+            f'<circle cx="{x:.1f}" cy="{_height(mean):.1f}" r="5" fill="{INK}"/>',
+            _text(x, _height(high) - 6, f"{mean:.0%}"),
+            _text(x, BASE + 16, label),
+        ]
+    return _frame(marks, x_label, y_label)
+
+
+def _height(share: float) -> float:
+    return BASE - (BASE - TOP) * share
 
 
 def _short(number: float) -> str:

@@ -137,10 +137,12 @@ class Comparison:
         test_sets = {name: plain(scores) for name, scores in self.test_sets.items()}
         return {"overall": plain(self.overall), "test_sets": test_sets, "samples": self.samples, "notes": self.notes}
 
-    def __str__(self) -> str:
+    def tables(self) -> str:
         groups = [*self.test_sets.items(), *[("All test sets", self.overall)] * (len(self.test_sets) > 1)]
-        tables = [f"{name}: {scores[0].problems:,} problems\n{_table(scores)}" for name, scores in groups]
-        return "\n\n".join([*tables, "\n".join([*map(self._conclusion, self.overall[1:]), *self.notes])])
+        return "\n\n".join(f"{name}: {scores[0].problems:,} problems\n{_table(scores)}" for name, scores in groups)
+
+    def __str__(self) -> str:
+        return "\n".join([self.tables(), "", *map(self._conclusion, self.overall[1:]), *self.notes])
 
     __repr__ = __str__
 

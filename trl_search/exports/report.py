@@ -54,7 +54,7 @@ class Report:
         max_pairs = self.settings.export_options.get("max_pairs", 0)
         sample = sorted(self._sample, key=lambda entry: entry[1].row)
         steps = sum(len(rollout.steps) for _, _, tree in sample for rollout in tree.rollouts.values())
-        return _render(
+        return render_page(
             "report.html",
             step_length=max(200, TEXT_BUDGET // max(1, steps)),
             settings=self.settings,
@@ -79,7 +79,7 @@ def write_problem_report(record: Record, wanted: int | str) -> Path:
         raise InputError(f"Row {problem.row} has no rollouts: {reason}.")
     tree = history.grow_tree(problem, settings.row_rules())
     pairs = pick_pairs(tree, settings.export_options.get("max_pairs", 0))
-    page = _render("report_problem.html", None, settings=settings, problem=problem, tree=tree, pairs=pairs)
+    page = render_page("report_problem.html", None, settings=settings, problem=problem, tree=tree, pairs=pairs)
     write_text(path := record.run_folder / f"report-{problem.row}.html", page)
     return path
 
@@ -97,7 +97,7 @@ def _find_problem(record: Record, settings: Settings, wanted: str) -> Problem:
     )
 
 
-def _render(template: str, step_length: int | None, **values: Any) -> str:
+def render_page(template: str, step_length: int | None, **values: Any) -> str:
     """With no `step_length`, no text loses its middle."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, ""),

@@ -9,6 +9,7 @@ from trl_search.problems.config import ProblemConfig
 from trl_search.problems.layout.choice_columns import ChoiceColumns
 from trl_search.problems.layout.choose import question_columns, rival_column, survey_rows
 from trl_search.problems.layout.columns import Columns, template_fields
+from trl_search.problems.layout.survey import Survey
 from trl_search.problems.names import PROBLEM, cell, is_filled
 from trl_search.problems.problem import Problem, make_problem
 from trl_search.problems.sources.rows import Rows, open_test_set
@@ -21,16 +22,7 @@ def read_held_out(source: Any, run: ProblemConfig) -> Iterator[Problem]:
     rows = open_test_set(source)
     items = rows.repeatable()
     survey = survey_rows(items, rows.name, run)
-
-    def if_present(option: str | None, *names: str) -> str | None:
-        return option if option and all(map(survey.has, names or [option])) else None
-
-    config = ProblemConfig(
-        problem_column=if_present(run.problem_column),
-        answer_column=if_present(run.answer_column),
-        image_column=if_present(run.image_column),
-        prompt_template=if_present(run.prompt_template, *template_fields(run.prompt_template)),
-    )
+    config = ProblemConfig(**options_that_fit(survey, run))
     if not config.problem_column and not config.prompt_template and not any(map(survey.has, PROBLEM)):
         raise InputError(
             f"Cannot exclude {rows.name}: it has neither the run's problem columns nor a usual one. {survey.listed()} "
@@ -51,6 +43,14 @@ def read_held_out(source: Any, run: ProblemConfig) -> Iterator[Problem]:
                 f"Row {number} of the excluded set {rows.name} cannot be read, so it could not be kept out of the "
                 f"run: {reason}. Correct or delete that row."
             ) from reason
+
+
+def options_that_fit(survey: Survey, run: ProblemConfig) -> dict[str, Any]:
+    """The run's column options, with `None` for those whose columns the surveyed set lacks."""
+    options = {name: getattr(run, name) for name in ("problem_column", "answer_column", "image_column")}
+    fitting = {name: column if column and survey.has(column) else None for name, column in options.items()}
+    has_fields = all(map(survey.has, template_fields(run.prompt_template)))
+    return fitting | {"prompt_template": run.prompt_template if has_fields else None}
 
 
 def _problem(number: int, row: dict[str, Any], columns: Columns, rows: Rows) -> Problem:

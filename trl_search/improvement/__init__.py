@@ -1,0 +1,1 @@
+"""`improve`, which joins the other commands."""

@@ -1,0 +1,91 @@
+"""The options of a stage that follow from the data and the device."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import psutil
+
+from trl_search.engines.model import ModelSource
+from trl_search.improvement.launch import Launcher
+from trl_search.precision import computes_in_bf16
+from trl_search.search.catalog import SearchOptions
+
+PILOT_PROBLEMS = 32
+PILOT_LIMITS = (1024, 4096, 16384)
+FEWEST_ROLLOUTS = 3
+GROUP = 8
+MICRO_BATCH_TOKENS = 4096
+
+LORA = {"use_peft": True, "lora_r": 16, "lora_alpha": 32, "lora_dropout": 0.0, "lora_target_modules": "all-linear"}
+RATES = {"sft": (1e-5, 2e-4), "dpo": (1e-6, 2e-5), "grpo": (1e-6, 2e-5)}
+"""For all weights, and for an adapter."""
+
+
+def length_limit(finished: Sequence[int]) -> int:
+    """With room to spare for all but the longest twentieth of the solutions that ended in a pilot."""
+    usual = sorted(finished)[math.ceil(0.95 * len(finished)) - 1]
+    return 128 * math.ceil(1.5 * usual / 128)
+
+
+def build_options(tokens: int | None, problems: int, mean_length: float) -> dict[str, Any]:
+    """A budget goes to many small trees: a new problem teaches more than another solution of the same one."""
+    if tokens is None:
+        return {}
+    rollouts = tokens / (problems * max(1, mean_length))
+    return {"max_rollouts": int(min(SearchOptions.max_rollouts, max(FEWEST_ROLLOUTS, rollouts)))}
+
+
+class TrainingDefaults:
+    def __init__(self, model: ModelSource, launcher: Launcher, use_peft: bool):
+        self._model, self._launcher = model, launcher
+        self._new_adapter, self._is_adapter = use_peft, use_peft or model.adapter is not None
+
+    def sft(self, rows: int, length: int) -> dict[str, Any]:
+        return self._common("sft", self._batch(rows), length) | {"num_train_epochs": 2, "max_length": None}
+
+    def dpo(self, pairs: int, length: int) -> dict[str, Any]:
+        own = {"num_train_epochs": 1, "beta": 0.4, "group_by_problem": True}
+        return self._common("dpo", self._batch(pairs), 2 * length) | own
+
+    def grpo(self, problems: int, length: int, group: int) -> dict[str, Any]:
+        prompts = min(problems, self._batch(problems))
+        if prompts * group % self._launcher.processes:
+            prompts = self._launcher.processes * max(1, prompts // self._launcher.processes)
+        return self._common("grpo", prompts * group, length) | {"num_train_epochs": 1, "num_generations": group}
+
+    def _batch(self, rows: int) -> int:
+        """Up to 32, but small enough for an epoch of some twenty steps."""
+        return min(32, max(4, 2 ** int(math.log2(max(1, rows / 16)))))
+
+    def _common(self, stage: str, batch: int, length: int) -> dict[str, Any]:
+        share = max(1, batch // self._launcher.processes)
+        at_once = max(
+            size
+            for size in range(1, share + 1)
+            if not share % size and (size == 1 or size * length <= MICRO_BATCH_TOKENS)
+        )
+        options = {
+            "learning_rate": RATES[stage][self._is_adapter],
+            "per_device_train_batch_size": at_once,
+            "gradient_accumulation_steps": share // at_once,
+            "gradient_checkpointing": not self._activations_fit(at_once * length),
+            # Trained weights stay in float32, where small steps are not rounded away.
+            "dtype": "bfloat16" if self._is_adapter and computes_in_bf16(self._model.device) else "float32",
+            "warmup_steps": 0.05,
+            "logging_steps": 1,
+            "save_steps": 100,
+            "save_total_limit": 1,
+            "resume_from_checkpoint": "latest",
+        }
+        return options | (LORA if self._new_adapter else {})
+
+    def _activations_fit(self, tokens: int) -> bool:
+        """Only a CPU is asked: to ask a GPU would take some of its memory for this process."""
+        text = self._model.config.get_text_config()
+        if self._model.device.type != "cpu" or self._model.sees_images or not hasattr(text, "hidden_size"):
+            return False
+        return (
+            tokens * text.num_hidden_layers * 120 * text.hidden_size
+            < psutil.virtual_memory().total / 2 / self._launcher.processes
+        )

@@ -1,0 +1,180 @@
+"""From problems to a trained model, and the evidence that it is better."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from trl_search.builder.run import SearchRun
+from trl_search.engines.config import EngineConfig
+from trl_search.engines.model import ModelSource
+from trl_search.engines.vllm import require_vllm
+from trl_search.errors import InputError
+from trl_search.improvement import defaults
+from trl_search.improvement.config import SECTIONS, ImproveConfig
+from trl_search.improvement.launch import Launcher
+from trl_search.improvement.plan import Data, Plan, model_name
+from trl_search.improvement.publish import Repositories, write_evidence
+from trl_search.improvement.result import START, Candidate, Improvement
+from trl_search.improvement.split import Split
+from trl_search.improvement.stages import Stage, Stages, claimed
+from trl_search.options import pick
+from trl_search.rewards.arguments import RewardArguments
+from trl_search.rewards.rewards import Rewards
+
+logger = logging.getLogger(__name__)
+
+_LOADING = ("model_revision", "trust_remote_code", "processor_kwargs")
+PROMPT_ROOM = 256
+"""Tokens that a prompt is taken to have, to size GRPO's batches."""
+
+
+def improve(model: Any, problems: Any, config: ImproveConfig) -> Improvement:
+    """Search, train and evaluate, and keep the stage that does best on validation problems. The same call resumes.
+
+    Args:
+        model (`str` or `Path`):
+            A Hub id, a folder or a PEFT adapter.
+        problems:
+            A file, a folder, a Hub id, a dataset or a list of rows.
+        config ([`ImproveConfig`]):
+            `output_dir` ends with `model/`, which loads with `from_pretrained`, and `report.html`.
+    """
+    folder, start = Path(config.output_dir).expanduser().resolve(), model_name(model)
+    launcher, plan = Launcher(config.accelerate_config, config.num_processes), Plan(start, config)
+    split = Split(problems, config, Rewards(pick(RewardArguments, vars(config)).make(), config))
+    source = _check(start, config, plan, launcher, split)
+    repositories = Repositories(config) if config.push_to_hub else None
+    with claimed(folder):
+        stages = Stages(folder, launcher)
+        if stages.needs_problems(split.fingerprint()):
+            split.write(folder / "problems", source.is_plain)
+        logger.info(
+            "{train:,} problems to train on, {validation:,} to validate and {test:,} to test.".format(**split.sizes)
+        )
+        result = _Pipeline(source, config, plan, stages, launcher, split).run()
+        write_evidence(result)
+        if repositories:
+            repositories.push(result)
+    return result
+
+
+def _check(start: str, config: ImproveConfig, plan: Plan, launcher: Launcher, split: Split) -> ModelSource:
+    """Find now what would stop a later stage."""
+    config.require_trackers()
+    if config.use_vllm:
+        require_vllm()
+    source = ModelSource(start, EngineConfig(**{name: getattr(config, name) for name in _LOADING}))
+    models = [source]
+    if plan.teacher and "chat_api_base_url" not in config.section("build"):
+        engine = EngineConfig(
+            model_revision=config.section("build").get("model_revision"), trust_remote_code=config.trust_remote_code
+        )
+        models.append(ModelSource(plan.teacher, engine))
+    for model in models:
+        if model.template and split.has_images and not model.sees_images:
+            raise InputError(f"The problems have images, and {model.name} is not a vision-language model.")
+
+    training, sections = defaults.TrainingDefaults(source, launcher, config.use_peft), {}
+    for command in filter(config.section, SECTIONS):
+        group = config.section("grpo").get("num_generations", defaults.GROUP)
+        usual = training.grpo(split.sizes["train"], plan.length or 1024, group) if command == "grpo" else {}
+        options = sections[command] = usual | plan.stage(command, command, start, {}).chosen
+        if command == "grpo":  # It is checked in one process, which must then take the whole batch.
+            options["gradient_accumulation_steps"] *= launcher.processes
+    if sections:
+        launcher.check(sections)
+    return source
+
+
+class _Pipeline:
+    def __init__(
+        self, start: ModelSource, config: ImproveConfig, plan: Plan, stages: Stages, launcher: Launcher, split: Split
+    ):
+        self._start, self._config, self._plan, self._stages, self._split = start, config, plan, stages, split
+        self._training = defaults.TrainingDefaults(start, launcher, config.use_peft)
+        self._result = Improvement(stages.folder, start.public_name, split.name, split.sizes)
+
+    def run(self) -> Improvement:
+        plan, result = self._plan, self._result
+        plan.length = plan.length or self._find_length()
+        self._validate(START, self._start.name)
+        for number in range(1, self._config.num_rounds + 1):
+            self._round(number)
+
+        merged = self._run("model", "merge", result.kept.model, {})
+        tests = {"dataset_name": [self._problems(name) for name in self._split.parts if name.startswith("test/")]}
+        result.tests.append(self._run(f"test/{START}", "eval", self._start.name, tests))
+        if result.kept.name != START:
+            result.tests.append(self._run("test/model", "eval", str(merged), tests))
+        result.seconds, result.max_completion_length = self._stages.seconds, plan.length
+        return result
+
+    def _round(self, number: int) -> None:
+        config, best, seed = self._config, self._result.kept, self._config.seed + number - 1
+        model, data, count = best.model, {"dataset_name": self._problems("train")}, self._split.sizes["train"]
+        searching = {"seed": seed, "max_total_tokens": config.tokens_a_search}
+        if "filter" in config.stage_names:
+            hard = self._search(f"filter-{number}", "filter", model, data, **searching)
+            data, count = {"dataset_name": str(hard.path), "dataset_config": "selected"}, hard.stats["selected"]
+            if not count:
+                self._result.note(f"The filter of round {number} selected no problem to train on.")
+                return
+        if "build" in config.stage_names:
+            breadth = defaults.build_options(config.tokens_a_search, count, best.mean_length)
+            built = self._search(f"build-{number}", "build", self._plan.teacher or model, data, breadth, **searching)
+            if self._plan.teacher:
+                self._stages.run(Stage(f"build-{number}", "export", {"student": model}))
+            for command in (name for name in ("sft", "dpo") if name in config.stage_names):
+                if rows := built.stats["rows"][command]:
+                    options = getattr(self._training, command)(rows, built.stats["longest_row_tokens"])
+                    rows_there = {"dataset_name": str(built.path), "dataset_config": command}
+                    model = self._train(f"{command}-{number}", command, model, rows_there, options, seed)
+                else:
+                    self._result.note(
+                        f"The search of round {number} gave no rows for `{command}`, so that was left out."
+                    )
+        if "grpo" in config.stage_names:
+            group = config.section("grpo").get("num_generations", defaults.GROUP)
+            options = self._training.grpo(count, PROMPT_ROOM + (self._plan.length or 0), group)
+            self._train(f"grpo-{number}", "grpo", model, data, options, seed)
+
+    def _find_length(self) -> int:
+        """Pilots with ever longer limits, until few solutions are cut off or the model's context is full."""
+        data, context = (
+            {"dataset_name": self._problems("train")},
+            self._start.context_length or max(defaults.PILOT_LIMITS),
+        )
+        pilot = {"max_problems": defaults.PILOT_PROBLEMS, "temperature": 1.0}
+        for limit in defaults.PILOT_LIMITS:
+            stage = self._plan.stage(f"pilot/{limit}", "eval", self._start.name, data)
+            stage.chosen |= pilot | {"max_completion_length": limit, "num_samples": 1}
+            rollouts = SearchRun(self._stages.run(stage)).rollouts
+            finished = [row["generated_tokens"] for row in rollouts if row["finish_reason"] == "stop"]
+            if len(finished) >= 0.9 * len(rollouts) or limit >= context:
+                break
+        if not finished:
+            raise InputError(f"No solution of a pilot ended within {limit:,} tokens. Set `max_completion_length`.")
+        length = min(defaults.length_limit(finished), context, self._config.tokens_a_search or context)
+        logger.info("Solutions may have %s tokens. Set `max_completion_length` to choose for yourself.", f"{length:,}")
+        return length
+
+    def _search(self, name: str, *args: Any, **own: Any) -> SearchRun:
+        run = SearchRun(self._run(name, *args, **own))
+        self._result.searches.append(run)
+        return run
+
+    def _train(self, name: str, command: str, model: str, data: Data, options: Data, seed: int) -> str:
+        trained = str(self._run(name, command, model, data, options, seed=seed))
+        self._validate(name, trained)
+        return trained
+
+    def _validate(self, name: str, model: str) -> None:
+        scores = self._run(f"validation/{name}", "eval", model, {"dataset_name": [self._problems("validation")]})
+        self._result.candidates.append(candidate := Candidate(name, model, SearchRun(scores)))
+        logger.info("%s solves %s of the validation problems.", name, f"{candidate.accuracy:.1%}")
+
+    def _run(self, *args: Any, **own: Any) -> Path:
+        return self._stages.run(self._plan.stage(*args, **own))
+
+    def _problems(self, part: str) -> str:
+        return str(self._stages.folder / "problems" / part)
