@@ -5,8 +5,10 @@ import time
 
 import pytest
 
+from tests.engines.test_chat import chat
 from tests.fakes import ScriptedEngine, builder, problems, solver
-from trl_search import DifficultyConfig, EvalConfig, SearchConfig
+from tests.stand_in import serve
+from trl_search import DifficultyConfig, EvalConfig, SearchConfig, SearchDatasetBuilder
 from trl_search.builder.projection import scale_up
 from trl_search.cli import main
 from trl_search.errors import InputError
@@ -109,6 +111,20 @@ def test_an_earlier_run_is_checked_and_left_as_it_is(model_dir, tmp_path):
         with pytest.raises(InputError, match=message):
             builder(model_dir).dry_run(rows, config)
     assert snapshot(tmp_path) == before
+
+
+def test_on_a_hosted_api_it_asks_for_the_pilot_and_one_short_burst(tmp_path, caplog):
+    limits = []
+
+    def api(request):
+        limits.append(json.loads(request.body)["max_completion_tokens"])
+        return chat(r"\boxed{0}", tokens=min(40, limits[-1]))
+
+    with serve(api) as url:
+        search = SearchDatasetBuilder("hosted-model", {"chat_api_base_url": url, "max_batch_size": 4})
+        projection = search.dry_run(problems(50), EvalConfig(tmp_path), pilot_problems=2)
+    assert limits == [2048] * 2 + [10] * 4 and projection.whole_run["tokens"].mean == pytest.approx(50 * 40)
+    assert '"content": "What is 0 + 0?' in caplog.text
 
 
 def test_the_command_on_the_default_engine(model_dir, tmp_path, capsys):

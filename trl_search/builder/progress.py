@@ -1,6 +1,7 @@
 """The progress of all processes together: a bar on a terminal, a line a minute in a log, and a tracker's curves."""
 
 import math
+import os
 import sys
 import threading
 import time
@@ -79,7 +80,7 @@ class Progress:
         self._engine, self._sampled_before, self._sampled = engine, engine.tokens_drawn(), 0
         self._line_at = self._tracked_at = -math.inf
         # With `None`, there is no bar unless it has a terminal or a notebook to redraw itself in.
-        hidden = None if ranks.is_main else True
+        hidden = None if ranks.is_main and not os.environ.get("TQDM_DISABLE") else True
         self._bar = tqdm(total=1, bar_format="{percentage:3.0f}%|{bar}| {desc}", dynamic_ncols=True, disable=hidden)
         self._leaving = threading.Event()
         self._thread = threading.Thread(target=self._follow, daemon=True)

@@ -2,7 +2,6 @@
 
 import heapq
 import io
-import sys
 from collections import Counter
 from contextlib import closing
 from itertools import accumulate
@@ -99,6 +98,10 @@ def _find_problem(record: Record, settings: Settings, wanted: str) -> Problem:
 
 def render_page(template: str, step_length: int | None, **values: Any) -> str:
     """With no `step_length`, no text loses its middle."""
+
+    def clip(text: str, limit: int | None = None) -> str:
+        return _clip(text, limit or step_length) if step_length else text.strip()
+
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, ""),
         autoescape=True,
@@ -109,7 +112,7 @@ def render_page(template: str, step_length: int | None, **values: Any) -> str:
     environment.filters |= {
         "number": "{:,}".format,
         "percent": "{:.0%}".format,
-        "clip": lambda text, limit=step_length: _clip(text, limit if step_length else sys.maxsize),
+        "clip": clip,
         "opening": lambda text: text.strip()[:300],
         "chain": _chain,
         "hue": _hue,
