@@ -2,11 +2,15 @@
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from trl_search.errors import InputError
 from trl_search.files import public_name
+from trl_search.problems.held_out import COLUMN_OPTIONS, column_options
 from trl_search.record.settings import UNNAMED, Settings
 
 Command = list[str]
@@ -16,7 +20,6 @@ YOUR_MODULE = "YOUR_MODULE"
 
 _JUDGE = re.compile(r"trl_search:judge_(?P<model>.*)_(?P<votes>\d+)_votes_[0-9a-f]{8}")
 _PROMPT_OPTIONS = ("instruction", "system_prompt", "chat_template_kwargs", "stop_strings")
-_COLUMN_OPTIONS = ("problem_column", "answer_column", "image_column", "prompt_template")
 
 
 def import_path(function: dict[str, Any]) -> str:
@@ -58,28 +61,32 @@ def training_commands(settings: Settings, stats: dict[str, Any], dataset: str, p
     if rows.get("dpo"):  # It cuts no tree pair unless it is given a length.
         commands.append(command("trl-search", "dpo", "sft-model", "dpo"))
     if rows.get("selected"):
-        rewards = [_for_grpo(reward) for reward in settings.rewards]
+        rewards = reward_options(settings) | {"reward_threshold": None}  # GRPO learns from the scores themselves.
+        rewards["reward_funcs"] = rewards.pop("reward_func", None)
         kept = {name: options[name] for name in ("max_completion_length", "chat_template_kwargs")}
-        commands.append(command("trl", "grpo", model, "selected", reward_funcs=rewards, **kept))
+        commands.append(command("trl-search", "grpo", model, "selected", **rewards, **kept))
     return commands
 
 
 def evaluation_commands(settings: Settings, stats: dict[str, Any], public: bool = False) -> list[Command]:
-    """For the model that the training commands end with, on each set that the run excluded."""
+    """For the model that the training commands end with, on the sets that the run excluded.
+
+    There is one command, unless the sets name their columns differently.
+    """
     if not (training := training_commands(settings, stats, "")):
         return []
-    model, options, commands = training[-1][-1], settings.options, []
-    kept = {name: options[name] for name in ("max_completion_length", *_PROMPT_OPTIONS)}
+    model, options = training[-1][-1], settings.options
+    kept = {name: options[name] for name in ("max_completion_length", *_PROMPT_OPTIONS)} | reward_options(settings)
     if settings.student:
         del kept["chat_template_kwargs"]
-    for number, source in enumerate((each for each in options["exclude"] or () if each != UNNAMED), 1):
-        if Path(source).expanduser().exists() or ":" not in source and Path(source).suffix:
-            data = {"dataset_name": _shown(public)(source)} | {name: options[name] for name in _COLUMN_OPTIONS}
-        else:
-            names = "dataset_name", "dataset_config", "dataset_split"
-            data = {name: part for name, part in zip(names, _shown(public)(source).split(":"), strict=False) if part}
-        given = {"model_name_or_path": model, **data, **kept, **reward_options(settings)}
-        commands.append(["trl-search", "eval", *flags(given | {"output_dir": f"{model}-scores-{number}"})])
+    sets: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    for source in (each for each in options["exclude"] or () if each != UNNAMED):
+        sets[*flags(_columns(source, options))].append(_shown(public)(source))
+    commands = []
+    for number, (columns, sources) in enumerate(sets.items(), 1):
+        data = flags({"model_name_or_path": model, "dataset_name": sources})
+        folder = f"{model}-scores-{number}" if len(sets) > 1 else f"{model}-scores"
+        commands.append(["trl-search", "eval", *data, *columns, *flags(kept | {"output_dir": folder})])
     return commands
 
 
@@ -108,9 +115,12 @@ def flags(options: dict[str, Any]) -> Command:
     return words
 
 
-def _for_grpo(reward: dict[str, Any]) -> str:
-    """`trl grpo` takes a judge only as an object in a module."""
-    return f"{YOUR_MODULE}.judge" if _JUDGE.fullmatch(reward["path"]) else import_path(reward)
+def _columns(source: str, options: dict[str, Any]) -> dict[str, str]:
+    """The run's column options that fit an excluded set. One on the Hub is not fetched to find out."""
+    if any(options[name] for name in COLUMN_OPTIONS) and Path(source).expanduser().exists():
+        with suppress(InputError):
+            return column_options(source, options)
+    return {}
 
 
 def _shown(public: bool) -> Callable[[str], str]:

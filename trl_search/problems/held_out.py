@@ -1,6 +1,6 @@
 """The problems of an excluded set. They need no references, and none may be missed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from trl_search.problems.names import PROBLEM, cell, is_filled
 from trl_search.problems.problem import Problem, make_problem
 from trl_search.problems.sources.rows import Rows, open_test_set
 
+COLUMN_OPTIONS = ("problem_column", "answer_column", "image_column", "prompt_template")
 _BARE = ProblemConfig(instruction="")
 
 
@@ -51,6 +52,14 @@ def options_that_fit(survey: Survey, run: ProblemConfig) -> dict[str, Any]:
     fitting = {name: column if column and survey.has(column) else None for name, column in options.items()}
     has_fields = all(map(survey.has, template_fields(run.prompt_template)))
     return fitting | {"prompt_template": run.prompt_template if has_fields else None}
+
+
+def column_options(source: str, options: Mapping[str, Any]) -> dict[str, str]:
+    """Those of a run's options with which it reads this set."""
+    run = ProblemConfig(**{name: options[name] for name in COLUMN_OPTIONS})
+    rows = open_test_set(source)
+    fitting = options_that_fit(survey_rows(rows.repeatable(), rows.name, run), run)
+    return {name: value for name, value in fitting.items() if value}
 
 
 def _problem(number: int, row: dict[str, Any], columns: Columns, rows: Rows) -> Problem:
