@@ -94,7 +94,7 @@ def test_a_build_from_a_recipe_prints_commands_that_train(model_dir, file, tmp_p
     )
     assert SearchRun("my data; $x").stats["rollouts"] == 28
     sft, dpo = map(shlex.split, capsys.readouterr().out.partition("To train on it:\n")[2].splitlines())
-    for command in (sft, dpo[1:]):
+    for command in (sft[1:], dpo[1:]):
         run(*command, "--max_steps", 1, "--report_to", "none")
     assert Path("dpo-model/model.safetensors").exists()
 

@@ -10,9 +10,9 @@ import pytest
 import torch
 
 from tests import tiny
-from tests.cli.test_commands import run as run_command
 from tests.fakes import builder, problems
 from trl_search import DifficultyConfig, JudgeReward, SearchConfig, SearchRun, answer_reward
+from trl_search.cli import main
 from trl_search.exports.commands import reward_options
 
 QUICK = ["--max_steps", 1, "--report_to", "none", "--use_cpu", "--bf16", "false", "--per_device_train_batch_size", 2]
@@ -38,7 +38,7 @@ COLUMNS = {"problem_column": "riddle", "answer_column": "gold"}
 
 
 def commands(text):
-    return [shlex.split(line) for line in re.findall(r"^ *(trl(?:-search)? .*)", text, re.MULTILINE)]
+    return [shlex.split(line) for line in re.findall(r"^ *(trl-search .*)", text, re.MULTILINE)]
 
 
 def card(run):
@@ -47,7 +47,7 @@ def card(run):
 
 def follow(command):
     extra = {"sft": QUICK, "dpo": QUICK, "grpo": [*QUICK, "--num_generations", 2]}.get(command[1], [])
-    run_command(*command[command[0] == "trl-search" :], *extra)
+    main(list(map(str, command[1:] + extra)))
 
 
 def same_grading(first, second):
@@ -74,15 +74,15 @@ def test_a_builds_commands_train_and_then_test_on_what_it_excluded(where, model_
         assert same_grading("data", scores) and SearchRun(scores).stats["problems"] == 1
 
 
-@pytest.mark.parametrize("reward", [answer_reward, half_marks])
-def test_a_filters_command_trains_with_its_reward_and_length(reward, model_dir):
+def test_a_filters_command_trains_with_its_reward_and_length(model_dir):
     config = DifficultyConfig("hard", method="pass_rate", num_samples=2, max_pass_rate=1, **OWN, **COLUMNS)
-    run = builder(model_dir, reward_func=reward).filter("train.jsonl", config)
+    run = builder(model_dir, reward_func=half_marks).filter("train.jsonl", config)
     (command,), (carded,) = commands(str(run)), commands(card(run))
     assert command[:2] == ["trl-search", "grpo"] and carded[6:] == command[6 : len(carded)]
     follow([*command, "--save_steps", 1, "--logging_steps", 1])
     assert torch.load("grpo-model/training_args.bin", weights_only=False).max_completion_length == 150
-    assert f'"rewards/{reward.__name__}/mean"' in Path("grpo-model/checkpoint-1/trainer_state.json").read_text()
+    assert "rewards/half_marks/mean" in Path("grpo-model/checkpoint-1/trainer_state.json").read_text()
+    assert "--reward_funcs" not in str(run.regrade(answer_reward))  # That one is the command's default.
 
 
 def test_a_cards_recipe_makes_a_run_with_the_same_reward_lengths_and_exclusions(model_dir):

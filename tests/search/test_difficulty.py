@@ -76,3 +76,8 @@ def test_the_pass_rate_stops_when_certain_and_decides_as_the_full_count_does(low
         assert strategy.keeps(tree) == (low <= outcomes.count("+") / 20 < high + (high == 1))
         drawn += len(tree.rollouts)
     assert drawn < 0.8 * 100 * 20
+
+
+def test_pass_rates_that_keep_every_problem_still_measure_it():
+    tree, _ = run(PassRate(20, 0, 1), lambda number: "+-"[number % 2], steps=1)
+    assert (tree.root.wins, tree.root.losses) == (10, 10)

@@ -49,22 +49,22 @@ def training_commands(settings: Settings, stats: dict[str, Any], dataset: str, p
     """`public` ones show only the last part of a path."""
     model = _shown(public)((settings.student or {}).get("name") or settings.model or "MODEL")
 
-    def command(program: str, stage: str, model: str, config: str, **options: Any) -> Command:
+    def command(stage: str, model: str, config: str, **options: Any) -> Command:
         data = {"model_name_or_path": model, "dataset_name": dataset, "dataset_config": config}
-        return [program, stage, *flags(data | options | {"output_dir": f"{stage}-model"})]
+        return ["trl-search", stage, *flags(data | options | {"output_dir": f"{stage}-model"})]
 
     rows, options, commands = stats["rows"], settings.options, []
     if rows.get("sft"):
         # With room for a template's closing tokens, and for a tokenizer that needs more of them.
         length = (stats.get("longest_row_tokens", 0) * 5 // 4 // 256 + 1) * 256
-        commands.append(command("trl", "sft", model, "sft", max_length=length))
+        commands.append(command("sft", model, "sft", max_length=length))
     if rows.get("dpo"):  # It cuts no tree pair unless it is given a length.
-        commands.append(command("trl-search", "dpo", "sft-model", "dpo"))
+        commands.append(command("dpo", "sft-model", "dpo"))
     if rows.get("selected"):
         rewards = reward_options(settings) | {"reward_threshold": None}  # GRPO learns from the scores themselves.
         rewards["reward_funcs"] = rewards.pop("reward_func", None)
         kept = {name: options[name] for name in ("max_completion_length", "chat_template_kwargs")}
-        commands.append(command("trl-search", "grpo", model, "selected", **rewards, **kept))
+        commands.append(command("grpo", model, "selected", **rewards, **kept))
     return commands
 
 

@@ -140,7 +140,8 @@ class PassRate(Strategy):
         if _gives_up(len(tree.rollouts), wins + losses):
             return []
         left = self.max_rollouts - wins - losses
-        if self.stop_early and left > 0:
+        # Rates that need no rollout to settle, such as 0 to 1, are given in order to measure.
+        if self.stop_early and left > 0 and (tree.rollouts or self.keeps(tree) is None):
             # The fewest rollouts that could settle it, so that none is drawn in vain.
             fewest, most = self._bounds(tree)
             too_few, too_many = wins + left - fewest + 1, most + 1 - wins
