@@ -71,7 +71,3 @@ def builder(model_dir, engine=None, **kwargs):
     engine = engine or ScriptedEngine()
     kwargs.setdefault("processing_class", engine.tokenizer)
     return SearchDatasetBuilder(model_dir, engine, **kwargs)
-
-
-def sample(engine, requests):
-    return engine.complete(requests)

@@ -1,4 +1,4 @@
-"""Check the default engine and packing on a GPU in bfloat16, with random models, and print speed and memory."""
+"""Check the default engine, packing and GRPO on a GPU in bfloat16, with random models, and print speed and memory."""
 
 import argparse
 import sys
@@ -10,7 +10,7 @@ import torch
 import transformers
 import trl
 
-from benchmarks.gpu import sampling, training
+from benchmarks.gpu import grpo, sampling, training
 from benchmarks.gpu.measure import Meter
 from benchmarks.gpu.models import REAL, TOY, random_model
 from benchmarks.hardware import DEVICE
@@ -55,7 +55,7 @@ def main(argv, seconds):
     print(f"{name}, {versions}, {args.attn_implementation}")
     flops, verdicts = flops_a_second(256 if args.toy else 8192), []
     for shape in [TOY] if args.toy else REAL:
-        for length, case in product(shape.lengths, (sampling, training)):
+        for length, case in product(shape.lengths, (sampling, training, grpo)):
             if reason := why_skip(case, shape, length, memory, flops, deadline - time.monotonic()):
                 verdict, report = "skipped", reason
             else:

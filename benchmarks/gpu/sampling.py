@@ -5,7 +5,6 @@ import torch
 from benchmarks.gpu.measure import Meter, ratios
 from benchmarks.gpu.models import random_ids
 from tests import tiny
-from tests.fakes import sample
 from trl_search import EngineConfig
 from trl_search.engines.architecture import without_cudnn_attention
 from trl_search.engines.base import Request, Sampling
@@ -35,7 +34,7 @@ def forward_tokens(shape):
 def with_engine(model, prompts, tokens, temperature):
     engine = TransformersEngine(ModelSource(model, EngineConfig(), tiny.tokenizer()))
     requests = [Request(ids, tokens, seed, Sampling(temperature)) for seed, ids in enumerate(prompts.tolist())]
-    return torch.tensor([list(completion.ids) for completion in sample(engine, requests)])
+    return torch.tensor([list(completion.ids) for completion in engine.complete(requests)])
 
 
 def with_generate(model, prompts, tokens, temperature):

@@ -58,8 +58,20 @@ class TakeTurns(TrainerCallback):
         if args.pack_shared_prefixes in self.gradients:
             self.meters[args.pack_shared_prefixes].append(self.meter)
         else:
-            matrices = [weight for name, weight in model.named_parameters() if "attn" in name and weight.ndim == 2]
-            self.gradients[args.pack_shared_prefixes] = [weight.grad.to("cpu", copy=True) for weight in matrices]
+            self.gradients[args.pack_shared_prefixes] = attention_gradients(model)
+
+
+def attention_gradients(model):
+    matrices = [weight for name, weight in model.named_parameters() if "attn" in name and weight.ndim == 2]
+    return [weight.grad.to("cpu", copy=True) for weight in matrices]
+
+
+def compare_gradients(ours, theirs):
+    errors = [
+        (own.float() - other.float()).norm() / other.float().norm() for own, other in zip(ours, theirs, strict=True)
+    ]
+    error = torch.stack(errors).max().item()
+    return error <= TOLERANCE, f"gradients differ by {error:.3f} at worst (limit {TOLERANCE})"
 
 
 def run(model, shape, length):
@@ -79,8 +91,6 @@ def run(model, shape, length):
     if tokens[-1] == batch["input_ids"].numel():
         return False, "the trainer did not pack; its warning says why"
 
-    both = zip(turns.gradients[True], turns.gradients[False], strict=True)
-    errors = [(packed.float() - padded.float()).norm() / padded.float().norm() for packed, padded in both]
-    error = torch.stack(errors).max().item()
+    passed, check = compare_gradients(turns.gradients[True], turns.gradients[False])
     fastest = (min(turns.meters[packs], key=lambda meter: meter.seconds) for packs in (True, False))
-    return error <= TOLERANCE, f"{ratios(*fastest)}; gradients differ by {error:.3f} at worst (limit {TOLERANCE})"
+    return passed, f"{ratios(*fastest)}; {check}"

@@ -1,14 +1,17 @@
 """Pairs a second and peak memory of `BranchDPOTrainer` and `DPOTrainer`, each in a process of its own."""
 
 import argparse
-import multiprocessing
 import random
-import resource
 import tempfile
-import time
-from concurrent.futures import ProcessPoolExecutor
 
-# The trainer; whether it is given our gains in a CPU's LM head (narrow tiles, and no positions without loss); options.
+import trl
+from datasets import Dataset
+
+import trl_search
+from benchmarks.hardware import DTYPE, TRAINING
+from benchmarks.speed.steps import QUIET, Clock, give_trl_our_head, in_own_process, peak_gib
+
+# The trainer; whether it is given our gains in a CPU's LM head; options.
 ENTRIES = {
     "trl": ("DPOTrainer", False, {}),
     "trl, fast head": ("DPOTrainer", True, {}),
@@ -20,10 +23,6 @@ ENTRIES = {
 
 def load_pairs(args):
     """Whole problems' pairs, as many as the timed steps take, so that every entry trains on the very same ones."""
-    from datasets import Dataset
-
-    from trl_search import SearchRun
-
     rng, count = random.Random(0), args.steps * args.batch_size
     if args.run is None:  # Ordinary data at its worst for packing: a short prompt, and two sides of the same length.
 
@@ -36,36 +35,17 @@ def load_pairs(args):
                 for _ in range(count)
             ]
         )
-    pairs = SearchRun(args.run).dpo
+    pairs = trl_search.SearchRun(args.run).dpo
     problems = sorted(set(pairs["problem_id"]))
     rng.shuffle(problems)
     return Dataset.from_list(sorted(pairs, key=lambda pair: problems.index(pair["problem_id"]))[:count])
 
 
 def measure(entry, args):
-    import torch
-    import trl
-    from transformers import TrainerCallback
-
-    import trl_search
-    from benchmarks.hardware import DTYPE, TRAINING
-    from trl_search.packing.model import CPU_HEAD_TILE
-
     name, fast_head, options = ENTRIES[entry]
-    if fast_head and not torch.cuda.is_available():
-        trl.trainer.utils._use_triton = lambda device: True
-        trl.trainer.utils._CHUNKED_LOGPROB_CHUNK_SIZE = CPU_HEAD_TILE
-    package, pairs, times = trl if name == "DPOTrainer" else trl_search, load_pairs(args), []
-
-    class Clock(TrainerCallback):
-        def on_step_begin(self, *args, **kwargs):
-            times.append(-time.perf_counter())
-
-        def on_step_end(self, *args, **kwargs):
-            if torch.cuda.is_available():
-                torch.cuda.synchronize()
-            times[-1] += time.perf_counter()
-
+    if fast_head:
+        give_trl_our_head()
+    package, pairs, clock = trl if name == "DPOTrainer" else trl_search, load_pairs(args), Clock()
     with tempfile.TemporaryDirectory() as folder:
         config = getattr(package, name.replace("Trainer", "Config"))(
             folder,
@@ -76,15 +56,11 @@ def measure(entry, args):
             pad_to_multiple_of=None,
             max_length=None,
             num_train_epochs=1,
-            save_strategy="no",
-            logging_strategy="no",
-            report_to=[],
-            disable_tqdm=True,
+            **QUIET,
             **options,
         )
-        getattr(package, name)(args.model, args=config, train_dataset=pairs, callbacks=[Clock]).train()
-    peak = torch.cuda.max_memory_allocated() or resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    return len(pairs) / sum(times), peak / 2**30
+        getattr(package, name)(args.model, args=config, train_dataset=pairs, callbacks=[clock]).train()
+    return len(pairs) / clock.seconds, peak_gib()
 
 
 def main():
@@ -99,8 +75,7 @@ def main():
     args = parser.parse_args()
     rates = []
     for entry in args.entries:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            rate, peak = process.submit(measure, entry, args).result()
+        rate, peak = in_own_process(measure, entry, args)
         rates.append(rate)
         print(f"{entry}: {rate:.3f} pairs/s, {rate / rates[0]:.2f}x, peak {peak:.1f} GiB", flush=True)
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from benchmarks.gpu import run, sampling, training
+from benchmarks.gpu import grpo, run, sampling, training
 from benchmarks.gpu.models import REAL, TOY, random_model
 from trl_search.engines.transformers import TransformersEngine
 from trl_search.packing.cpu_attention import CPUPathAttention
@@ -20,8 +20,8 @@ GIB = 2**30
 def test_the_command_passes_at_toy_size_with_a_given_interpreter():
     command = ["make", "test-gpu", f"GPU_PYTHON={sys.executable}", "GPU_FLAGS=--toy"]
     result = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"MAKEFLAGS": ""})
-    assert result.returncode == 0 and "4 passed, 0 FAILED, 0 skipped" in result.stdout, result.stdout + result.stderr
-    assert result.stdout.count("x the speed") == 4
+    assert result.returncode == 0 and "6 passed, 0 FAILED, 0 skipped" in result.stdout, result.stdout + result.stderr
+    assert result.stdout.count("x the speed") == 6
 
 
 def test_an_engine_that_reads_an_eighth_of_the_prompt_wrongly_fails(monkeypatch):
@@ -47,6 +47,12 @@ def test_packing_that_loses_the_gradient_of_shared_keys_fails(monkeypatch):
     assert verdict == "FAILED" and "gradients differ" in report
 
 
+def test_grpo_that_leaves_out_a_live_row_fails(monkeypatch):
+    monkeypatch.setattr("trl_search.trainers.grpo.exact.is_live", lambda batch: batch["advantages"] > 0)
+    verdict, report = run.run_case(grpo, TOY, LENGTH, "sdpa")
+    assert verdict == "FAILED" and "gradients differ" in report
+
+
 def test_a_trainer_that_falls_back_to_padding_fails():
     model = random_model(TOY)
     model.config.attention_dropout = 0.1
@@ -54,7 +60,7 @@ def test_a_trainer_that_falls_back_to_padding_fails():
 
 
 def test_with_no_time_left_all_is_skipped_and_that_is_no_pass(capsys):
-    assert run.main(["--toy"], seconds=0) == 1 and "0 passed, 0 FAILED, 4 skipped" in capsys.readouterr().out
+    assert run.main(["--toy"], seconds=0) == 1 and "0 passed, 0 FAILED, 6 skipped" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(("free", "cases"), [(15, 2), (23, 2), (39, 3), (47, 4), (78, 4)])

@@ -6,7 +6,6 @@ from transformers import AutoModelForCausalLM
 
 from tests import tiny
 from tests.engines.sampled import engine_for, varied_requests
-from tests.fakes import sample
 from tests.strict_device import SYNCS, in_own_process, place, strict_device
 from trl_search import EngineConfig
 from trl_search.engines import memory, transformers
@@ -33,21 +32,21 @@ def batch_kind(engine):
 @in_own_process
 def test_rollouts_equal_the_cpus(architecture, devices):
     requests = varied_requests(EVERY_OPTION, count=6, max_tokens=6)
-    expected = sample(engine_for(tiny.model(architecture), max_batch_size=3), requests)
+    expected = engine_for(tiny.model(architecture), max_batch_size=3).complete(requests)
     with strict_device():
         engine = engine_for(place(tiny.model(architecture), devices), max_batch_size=3)
         assert batch_kind(engine) is BATCHES[architecture]
-        assert sample(engine, requests) == expected
+        assert engine.complete(requests) == expected
 
 
 @in_own_process
 def test_greedy_rollouts_in_bfloat16_equal_the_cpus():
     requests = varied_requests(count=4, max_tokens=4)
-    expected = sample(engine_for(tiny.model().bfloat16()), requests)
+    expected = engine_for(tiny.model().bfloat16()).complete(requests)
     with strict_device():
         engine = engine_for(place(tiny.model().bfloat16()))
         assert batch_kind(engine) is ContinuousBatch
-        assert sample(engine, requests) == expected
+        assert engine.complete(requests) == expected
 
 
 @in_own_process
@@ -57,11 +56,11 @@ def test_rollouts_with_images_equal_the_cpus_on_two_devices():
     ids = inputs["input_ids"][0].tolist()
     images = Images([b"red"], [], len(ids), inputs)
     requests = [Request(ids + more, 4, 0, EVERY_OPTION, images=images) for more in ([], [50, 51])]
-    expected = sample(engine_for(model), requests)
+    expected = engine_for(model).complete(requests)
     with strict_device():
         engine = engine_for(place(model, devices=2))
         assert batch_kind(engine) is ContinuousBatch
-        assert sample(engine, requests) == expected
+        assert engine.complete(requests) == expected
 
 
 @pytest.mark.parametrize("devices", [1, 2])
@@ -108,5 +107,5 @@ def test_vllm_is_recommended_once_on_cuda_if_installed(device, installed, times,
     for _ in range(2):
         engine = engine_for(tiny.model())
         engine.source.device = torch.device(device)
-        sample(engine, [])
+        engine.complete([])
     assert caplog.text.count("`--use_vllm` samples faster") == times

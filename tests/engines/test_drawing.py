@@ -7,7 +7,6 @@ import torch
 
 from tests import tiny
 from tests.engines.sampled import GREEDY, engine_for, varied_requests
-from tests.fakes import sample
 from trl_search.engines.base import Request, Sampling
 from trl_search.engines.drawing import draw_tokens
 from trl_search.engines.generation import Generation
@@ -72,8 +71,8 @@ def test_only_the_repetition_penalty_counts_the_requests_own_tokens(extra, penal
 def test_the_repetition_penalty_gives_generates_output():
     model = tiny.model().eval()
     requests = varied_requests(replace(GREEDY, extra={"repetition_penalty": 1.5}), 4)
-    completions = sample(engine_for(model), requests)
-    assert completions != sample(engine_for(model), varied_requests(GREEDY, 4))
+    completions = engine_for(model).complete(requests)
+    assert completions != engine_for(model).complete(varied_requests(GREEDY, 4))
     for request, completion in zip(requests, completions, strict=True):
         output = model.generate(torch.tensor([request.ids]), max_new_tokens=request.max_tokens, repetition_penalty=1.5)
         assert completion.ids == output[0, len(request.ids) :].tolist()

@@ -10,7 +10,7 @@ import pytest
 
 from benchmarks.serving import llama_cpp_server
 from tests import tiny
-from tests.fakes import problems, sample
+from tests.fakes import problems
 from trl_search import EngineConfig, EvalConfig, SearchConfig, SearchDatasetBuilder
 from trl_search.engines.base import Request, Sampling
 from trl_search.engines.factory import make_engine
@@ -81,14 +81,14 @@ def server(model):
 def test_it_gives_the_default_engines_greedy_tokens_and_honours_a_penalty(model, server):
     sampling = Sampling(0, stop_ids=(2,))
     requests = [Request([20 + n, 30, 40], 12, 0, sampling) for n in range(6)]
-    expected = sample(make_engine(ModelSource(model, EngineConfig(dtype="float32"))), requests)
-    assert sample(make_engine(ModelSource(model, server)), requests) == expected
+    expected = make_engine(ModelSource(model, EngineConfig(dtype="float32"))).complete(requests)
+    assert make_engine(ModelSource(model, server)).complete(requests) == expected
 
     def repeats(completions):
         return sum(len(each.ids) - len(set(each.ids)) for each in completions)
 
     penalized = [replace(each, sampling=replace(sampling, extra={"repetition_penalty": 50})) for each in requests]
-    assert repeats(expected) > 0 == repeats(sample(make_engine(ModelSource(model, server)), penalized))
+    assert repeats(expected) > 0 == repeats(make_engine(ModelSource(model, server)).complete(penalized))
 
 
 def test_a_tree_search_samples_with_our_settings_and_seeds(model, server, tmp_path):

@@ -5,7 +5,6 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageText
 
 from tests import tiny
 from tests.engines.sampled import engine_for, varied_requests
-from tests.fakes import sample
 from trl_search import EngineConfig
 from trl_search.engines import memory, padded, transformers
 from trl_search.engines.base import Images, Request, Sampling
@@ -27,7 +26,7 @@ def generated(model, request, **inputs):
 
 def assert_same_as_generate(model, **config):
     requests = varied_requests()
-    completions = sample(engine_for(model, max_batch_size=4, **config), requests)
+    completions = engine_for(model, max_batch_size=4, **config).complete(requests)
     assert [completion.ids for completion in completions] == [generated(model, request) for request in requests]
 
 
@@ -76,7 +75,7 @@ def test_a_finished_row_is_replaced_at_the_next_token(architecture):
 def test_a_layer_that_mixes_tokens_in_secret_is_found_by_trial(caplog):
     model = tiny.model()
     model.model.layers[0].mlp.register_forward_hook(lambda module, inputs, output: output + output.roll(1, 1))
-    sample(engine_for(model), varied_requests(count=2))
+    engine_for(model).complete(varied_requests(count=2))
     assert "mixes tokens outside attention" in caplog.text
 
 
@@ -94,10 +93,10 @@ def test_an_adapter_folder_loads_on_its_base_model(model_dir, tmp_path):
     tuned.save_pretrained(tmp_path)
     request = Request([20, 30, 40], 12, 0, Sampling(0, banned_ids=(2,)))
     adapted, base = (
-        sample(TransformersEngine(ModelSource(name, EngineConfig(dtype="float32"))), [request])[0].ids
+        TransformersEngine(ModelSource(name, EngineConfig(dtype="float32"))).complete([request])[0].ids
         for name in (tmp_path, model_dir)
     )
-    assert adapted == sample(engine_for(tuned), [request])[0].ids != base
+    assert adapted == engine_for(tuned).complete([request])[0].ids != base
 
 
 def test_a_full_cache_and_long_prefills_change_nothing(monkeypatch):
@@ -154,7 +153,7 @@ def test_a_cpus_batch_is_smaller_where_nothing_else_bounds_its_memory(make, aske
 def test_attention_never_runs_on_cudnn():
     model, allowed = tiny.model(), set()
     model.model.norm.register_forward_hook(lambda *_: allowed.add(torch.backends.cuda.cudnn_sdp_enabled()))
-    sample(engine_for(model), varied_requests(count=3))
+    engine_for(model).complete(varied_requests(count=3))
     assert allowed == {False} and torch.backends.cuda.cudnn_sdp_enabled()
 
 
@@ -197,7 +196,7 @@ def test_a_shared_prompt_is_computed_once():
 
 def test_a_seed_gives_the_same_rollout_in_any_batch_and_seeds_differ():
     requests = [Request([20, 30, 40], 20, seed, Sampling(top_p=0.9)) for seed in range(8)]
-    alone, together = (sample(engine_for(tiny.model(), max_batch_size=size), requests) for size in (1, 8))
+    alone, together = (engine_for(tiny.model(), max_batch_size=size).complete(requests) for size in (1, 8))
     assert alone == together
     assert len({tuple(completion.ids) for completion in alone}) == 8
 
@@ -205,9 +204,9 @@ def test_a_seed_gives_the_same_rollout_in_any_batch_and_seeds_differ():
 @pytest.mark.parametrize("architecture", ["llama", "bloom"])
 def test_the_models_own_sampling_defaults_are_ignored_and_it_is_given_back_unchanged(architecture):
     requests, model = varied_requests(Sampling(), 4), tiny.model(architecture)
-    expected, attention = sample(engine_for(model), requests), model.config._attn_implementation
+    expected, attention = engine_for(model).complete(requests), model.config._attn_implementation
     model.generation_config.update(do_sample=True, top_k=1, repetition_penalty=5.0)
-    assert sample(engine_for(model.train()), requests) == expected
+    assert engine_for(model.train()).complete(requests) == expected
     assert model.training and model.config._attn_implementation == attention and model.generation_config.top_k == 1
     assert not any("forward" in vars(module) for module in model.modules())
 
@@ -280,7 +279,7 @@ def test_images_give_generates_output_and_are_encoded_once_if_paged(make, batche
     calls = []
     encoder = model.model.visual if hasattr(model.model, "visual") else model.model.vision_model
     with encoder.register_forward_hook(lambda *_: calls.append(1)):
-        completions = sample(engine_for(model, max_batch_size=3), requests)
+        completions = engine_for(model, max_batch_size=3).complete(requests)
     assert len(calls) == {"paged": 2, "padded": 4, "fixed": 6}[batches]
     assert ("padded" in caplog.text) == (batches != "paged")
     assert completions[0].ids != completions[3].ids

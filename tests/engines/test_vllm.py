@@ -5,6 +5,8 @@ import subprocess
 import sys
 import threading
 from contextlib import ExitStack
+from copy import deepcopy
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -12,11 +14,13 @@ from datasets import Dataset
 from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
+from trl import GRPOConfig, GRPOTrainer
 
 from benchmarks.serving import vllm_counts, vllm_server
 from tests import tiny
 from tests.cli.test_launch import launch, search_flags, succeeded
-from tests.fakes import problems, sample
+from tests.fakes import problems
+from tests.trainers.grpo import twins
 from trl_search import (
     AdaSTaRConfig,
     AdaSTaRTrainer,
@@ -25,6 +29,8 @@ from trl_search import (
     JudgeReward,
     SearchConfig,
     SearchDatasetBuilder,
+    SearchGRPOConfig,
+    SearchGRPOTrainer,
 )
 from trl_search.engines.base import Request, Sampling
 from trl_search.engines.factory import make_engine
@@ -205,11 +211,11 @@ def train_and_compare(model, folder, server):
     def on_vllm():
         with trainer._live.current() as engine:
             assert engine.context_length == (256 if server else 512)
-            return sample(engine, requests)
+            return engine.complete(requests)
 
     untrained = on_vllm()
     trainer.train()
-    assert untrained != on_vllm() == sample(TransformersEngine(trainer._live.source), requests)
+    assert untrained != on_vllm() == TransformersEngine(trainer._live.source).complete(requests)
     assert trainer.adastar.iteration == 2
 
 
@@ -231,3 +237,48 @@ def test_adastar_under_fsdp_samples_from_a_server(model, server, tmp_path):
     succeeded(launch("fsdp2", "adastar", *flags))
     weights = load_file(tmp_path / "out" / "adapter_model.safetensors")
     assert all(weight.any() for weight in weights.values()) and (tmp_path / "out/checkpoint-2/optimizer.bin").exists()
+
+
+def grpo_and_compare(model, folder, server):
+    """With vLLM's log-probabilities and its candidates for each token, which correct the loss."""
+    options = {"use_vllm": True, "top_k": 20, "max_steps": 1, "gradient_accumulation_steps": 2}
+    options |= {"vllm_mode": "server", "vllm_server_base_url": server} if server else {"vllm_kwargs": SMALL_CACHE}
+    rows, sampled = twins.prompts([1, 0]).add_column("solution", ["First we add.\n\nThen we check.\n\nSo."] * 2), []
+
+    class Recording(SearchGRPOTrainer):
+        config = SearchGRPOConfig
+
+        def _generate_single_turn(self, *args):
+            sampled.append(deepcopy(result := super()._generate_single_turn(*args)))
+            return result
+
+    class Replaying(GRPOTrainer):
+        config = GRPOConfig
+
+        def __init__(self, *args, **kwargs):
+            with patch("trl.trainer.grpo_trainer.VLLMGeneration"):
+                super().__init__(*args, **kwargs)
+
+        def _generate_single_turn(self, *args):
+            return sampled[0]
+
+    adapter = {"peft_config": LoraConfig(lora_alpha=64)} if server else {}
+    ours = twins.train(Recording, model, folder, rows, adapter, **options, prefixed_share=0.5)
+    options.pop("vllm_kwargs", None)
+    theirs = twins.train(Replaying, model, folder, rows, adapter, **options)
+    assert sampled[0][1] and any(each.any() for each in ours.gradients[0].values())
+    torch.testing.assert_close(ours.gradients, theirs.gradients, atol=1e-5, rtol=1e-3)
+
+    ours.plan.shares[:], ours.args.max_steps = 0.9, 2
+    ours.train()
+    assert ours.processing_class.decode(sampled[1][0][0]).startswith("First we add.")
+    assert ours.state.log_history[1]["sampling/sampling_logp_difference/mean"] < 0.01  # It has the trained weights.
+
+
+@pytest.mark.parametrize("mode", ["colocate", "server"])
+def test_grpo_has_trls_gradient_and_can_start_inside_a_solution(mode, model, tmp_path, request):
+    arguments = model, str(tmp_path), request.getfixturevalue("server") if mode == "server" else None
+    code = f"from tests.engines.test_vllm import grpo_and_compare; grpo_and_compare{arguments!r}"
+    subprocess.run(
+        [sys.executable, "-c", code], env=os.environ | {"TORCH_COMPILE_DISABLE": "1"}, check=True, timeout=600
+    )

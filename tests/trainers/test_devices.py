@@ -11,7 +11,15 @@ from peft import LoraConfig
 from tests import tiny
 from tests.fakes import ScriptedEngine, problems
 from tests.strict_device import in_own_process, place, strict_device
-from trl_search import AdaSTaRConfig, AdaSTaRTrainer, BranchDPOConfig, BranchDPOTrainer
+from tests.trainers.grpo import twins
+from trl_search import (
+    AdaSTaRConfig,
+    AdaSTaRTrainer,
+    BranchDPOConfig,
+    BranchDPOTrainer,
+    SearchGRPOConfig,
+    SearchGRPOTrainer,
+)
 
 TWO_STEPS = {"max_steps": 2, "logging_steps": 1, "per_device_train_batch_size": 2, "optim": "sgd"}
 OPTIONS = tiny.QUIET | TWO_STEPS | {"learning_rate": 0.1, "dataloader_pin_memory": False, "pad_to_multiple_of": 8}
@@ -54,6 +62,13 @@ def adastar(load, options):
     return trainer
 
 
+def grpo(load, options):
+    rows = twins.prompts([1, 0, 1, 1])
+    options = options | {"per_device_train_batch_size": 8, "per_device_eval_batch_size": 4, "num_generations": 4}
+    config = SearchGRPOConfig(**options, max_completion_length=6, shuffle_dataset=False)
+    return SearchGRPOTrainer(load("llama", 0), twins.reward, config, rows, rows.take(1), tiny.tokenizer())
+
+
 def outcome(trainer):
     """The trained weights, and every number that is logged but the times."""
     trainer.train()
@@ -67,7 +82,7 @@ def outcome(trainer):
     return {name: weight.detach().cpu() for name, weight in trainer.model.named_parameters()}, logs
 
 
-TRAINERS = [dpo, dpo_with_lora_and_a_window, dpo_with_experts_and_a_precomputed_reference, dpo_unpacked, adastar]
+TRAINERS = [dpo, dpo_with_lora_and_a_window, dpo_with_experts_and_a_precomputed_reference, dpo_unpacked, adastar, grpo]
 
 
 @pytest.mark.parametrize("name", [make.__name__ for make in TRAINERS])
@@ -84,6 +99,6 @@ def test_training_gives_the_cpus_weights_and_logs_on_one_device_and_on_two(name,
             trainer = make(lambda *model, devices=devices: place(tiny.model(*model), devices), options)
             weights, logs = outcome(trainer)
             assert len({weight.device for weight in trainer.model.parameters() if not weight.is_cpu}) == devices
-            assert make is adastar or trainer.rows_read[-1] == (4 if make is dpo_unpacked else 1)
+            assert make in (adastar, grpo) or trainer.rows_read[-1] == (4 if make is dpo_unpacked else 1)
             torch.testing.assert_close(logs, expected_logs, rtol=1e-3, atol=1e-4)
             torch.testing.assert_close(weights, expected_weights, rtol=1e-3, atol=1e-5)
