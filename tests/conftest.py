@@ -12,6 +12,7 @@ os.environ["HF_ENDPOINT"] = f"http://127.0.0.1:{_hub.getsockname()[1]}"
 
 # Before any library reads them.
 os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_OFFLINE": "1", "VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1"}
+os.environ["HF_HUB_ETAG_TIMEOUT"] = "10"
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import pytest  # noqa: E402

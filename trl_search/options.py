@@ -3,11 +3,10 @@
 import json
 from collections.abc import Mapping
 from dataclasses import field, fields
-from typing import Any, TypeVar
+from types import NoneType
+from typing import Any, get_args, get_type_hints
 
 from trl_search.errors import InputError
-
-T = TypeVar("T")
 
 
 def option(default: Any, help: str, **argparse_kwargs: Any) -> Any:
@@ -15,7 +14,7 @@ def option(default: Any, help: str, **argparse_kwargs: Any) -> Any:
     return field(default=default, kw_only=True, metadata={"help": help, **argparse_kwargs})
 
 
-def pick(options_type: type[T], values: Mapping[str, Any]) -> T:
+def pick[T](options_type: type[T], values: Mapping[str, Any]) -> T:
     """A dataclass of options, made of those `values` that it has fields for."""
     return options_type(**{each.name: values[each.name] for each in fields(options_type) if each.name in values})  # type: ignore[arg-type]
 
@@ -23,8 +22,9 @@ def pick(options_type: type[T], values: Mapping[str, Any]) -> T:
 def require_values(options_type: Any, values: Mapping[str, Any]) -> None:
     """Refuse `None`, which is also what a blank in a recipe reads as, for an option that gives it no meaning."""
     for each in fields(options_type):
-        optional = each.default is None or "None" in str(each.type) or "Optional" in str(each.type)
-        if not optional and values.get(each.name, "") is None:
+        is_blank = each.default is not None and values.get(each.name, "") is None
+        # Not `each.type`, from which a parser strips the `None`.
+        if is_blank and NoneType not in get_args(get_type_hints(options_type)[each.name]):
             raise InputError(f"`{each.name}` has no value. Give it one, or leave the option out.")
 
 

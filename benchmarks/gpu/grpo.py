@@ -1,4 +1,4 @@
-"""GRPO steps on full weights with checkpointing, ours against TRL's, on the same completions. Half the groups are dead."""
+"""Our GRPO steps against TRL's, on full weights and the same completions. Half of the groups are dead."""
 
 import tempfile
 

@@ -13,6 +13,8 @@ import trl_search
 from tests.fakes import builder, problems
 from trl_search import DifficultyConfig, SearchConfig, SearchRun
 from trl_search.cli import COMMANDS, main
+from trl_search.cli.arguments import parse
+from trl_search.cli.train import parser_of
 
 RECIPES = sorted(path for path in Path("recipes").glob("*/*/*.yaml"))
 COIN = ["--reward_func", "tests.tiny.coin_reward"]
@@ -159,6 +161,11 @@ def test_a_blank_in_a_recipe_is_one_message(command, recipe, message, tmp_path):
     (tmp_path / "recipe.yaml").write_text(recipe)
     with pytest.raises(SystemExit, match=message):
         run(command, "--config", tmp_path / "recipe.yaml", "--output_dir", tmp_path)
+
+
+def test_a_recipe_may_leave_blank_what_can_be_none(tmp_path):
+    (tmp_path / "recipe.yaml").write_text(f"max_length:\noutput_dir: {tmp_path}")
+    assert parse(parser_of("sft"), ["--config", str(tmp_path / "recipe.yaml")])[1].max_length is None
 
 
 def test_a_missing_extra_comes_with_its_install_command(model_dir, file, tmp_path, monkeypatch):

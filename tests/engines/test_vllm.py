@@ -243,7 +243,10 @@ def grpo_and_compare(model, folder, server):
     """With vLLM's log-probabilities and its candidates for each token, which correct the loss."""
     options = {"use_vllm": True, "top_k": 20, "max_steps": 1, "gradient_accumulation_steps": 2}
     options |= {"vllm_mode": "server", "vllm_server_base_url": server} if server else {"vllm_kwargs": SMALL_CACHE}
-    rows, sampled = twins.prompts([1, 0]).add_column("solution", ["First we add.\n\nThen we check.\n\nSo."] * 2), []
+    rows, sampled = (
+        twins.prompts([1, 0]).add_column("solution", ["First we add the two numbers, and get a sum.\n\n" * 3] * 2),
+        [],
+    )
 
     class Recording(SearchGRPOTrainer):
         config = SearchGRPOConfig
@@ -271,7 +274,7 @@ def grpo_and_compare(model, folder, server):
 
     ours.plan.shares[:], ours.args.max_steps = 0.9, 2
     ours.train()
-    assert ours.processing_class.decode(sampled[1][0][0]).startswith("First we add.")
+    assert ours.processing_class.decode(sampled[1][0][0]).startswith("First we add")
     assert ours.state.log_history[1]["sampling/sampling_logp_difference/mean"] < 0.01  # It has the trained weights.
 
 

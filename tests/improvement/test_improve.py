@@ -165,7 +165,7 @@ def test_a_gain_in_validation_that_the_test_does_not_confirm_is_not_called_bette
 
 def test_a_teacher_two_rounds_and_given_test_sets(model_dir, tmp_path):
     teacher = tiny.save(
-        tmp_path / "teacher", tiny.model(seed=1, brief=True), tiny.tokenizer_for("llama3", "<|im_end|>")
+        tmp_path / "teacher", tiny.model(seed=1, brief=True), tiny.tokenizer(tiny.CHATML.replace("\n", " "))
     )
     for name, start in (("near", 25), ("far", 100)):
         (tmp_path / f"{name}.jsonl").write_text("\n".join(map(json.dumps, problems(5, start))))

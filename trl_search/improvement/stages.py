@@ -170,4 +170,5 @@ def _difference(earlier: _Entry, entry: _Entry) -> str:
     name = next(
         key for key in earlier.chosen | entry.chosen if earlier.chosen.get(key, ...) != entry.chosen.get(key, ...)
     )
-    return f"The stage {entry.name} was run with `{name}` {earlier.chosen.get(name)!r}, and not {entry.chosen.get(name)!r}"
+    old, new = earlier.chosen.get(name), entry.chosen.get(name)
+    return f"The stage {entry.name} was run with `{name}` {old!r}, and not {new!r}"
