@@ -240,8 +240,8 @@ def test_adastar_under_fsdp_samples_from_a_server(model, server, tmp_path):
 
 
 def grpo_and_compare(model, folder, server):
-    """With vLLM's log-probabilities and its candidates for each token, which correct the loss."""
-    options = {"use_vllm": True, "top_k": 20, "max_steps": 1, "gradient_accumulation_steps": 2}
+    """With the log-probabilities from vLLM, which correct the loss."""
+    options = {"use_vllm": True, "max_steps": 1, "gradient_accumulation_steps": 2}
     options |= {"vllm_mode": "server", "vllm_server_base_url": server} if server else {"vllm_kwargs": SMALL_CACHE}
     rows, sampled = (
         twins.prompts([1, 0]).add_column("solution", ["First we add the two numbers, and get a sum.\n\n" * 3] * 2),

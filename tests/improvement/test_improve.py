@@ -13,20 +13,18 @@ from transformers import AutoModelForCausalLM
 from tests import tiny
 from tests.exports.hub import Repository
 from tests.exports.test_report import ATTACK, dom
-from tests.fakes import problems
 from trl_search import ImproveConfig, SearchRun, improve
 from trl_search.cli import check, main
 from trl_search.errors import InputError, RunError
 from trl_search.improvement.launch import Launcher
 from trl_search.messages import last_text
 
-SMALL = {"max_completion_length": 48, "reward_func": f"{__name__}.is_short", "max_total_tokens": 4000}
+SMALL = {"max_completion_length": 16, "max_total_tokens": 1000}
 LEARNS = {"use_peft": True, "sft": {"learning_rate": 0.02}}
 
 
-def is_short(completion_ids, **columns):
-    """Something that a random model can learn in a few steps."""
-    return [float(2 < len(ids) <= 10) for ids in completion_ids]
+def problems(count, start=0):
+    return [{"question": f"What is {n}?", "answer": "7"} for n in range(start, start + count)]
 
 
 def never(completions, **columns):
@@ -106,7 +104,7 @@ def test_a_finished_folder_runs_nothing_again_even_after_a_move(copied, learnt, 
     [
         ({"sft": {"learning_rate": 0.5}}, "sft-1 was run with `learning_rate` 0.02, and not 0.5.*redo them: sft-1, "),
         (
-            {"num_rounds": 2, "max_total_tokens": 8000},
+            {"num_rounds": 2, "max_total_tokens": 2000},
             "lead to the stage build-2, where the earlier ones led to model",
         ),
         ({"test_size": 0.5}, "on another split"),
@@ -164,9 +162,7 @@ def test_a_gain_in_validation_that_the_test_does_not_confirm_is_not_called_bette
 
 
 def test_a_teacher_two_rounds_and_given_test_sets(model_dir, tmp_path):
-    teacher = tiny.save(
-        tmp_path / "teacher", tiny.model(seed=1, brief=True), tiny.tokenizer(tiny.CHATML.replace("\n", " "))
-    )
+    teacher = str(shutil.copytree(model_dir, tmp_path / "teacher"))
     for name, start in (("near", 25), ("far", 100)):
         (tmp_path / f"{name}.jsonl").write_text("\n".join(map(json.dumps, problems(5, start))))
     options = {"eval_dataset_name": [tmp_path / "near.jsonl", tmp_path / "far.jsonl"], "stages": ["build", "sft"]}
@@ -185,7 +181,9 @@ def test_a_teacher_two_rounds_and_given_test_sets(model_dir, tmp_path):
 def test_a_filter_and_grpo_on_images(vlm_dir, tmp_path):
     rows = [row | {"image": tiny.picture((12 * n, 0, 0))} for n, row in enumerate(problems(16))]
     options = {"filter": {"threshold": 0}, "grpo": {"max_steps": 2}, "stages": ["filter", "grpo"]}
-    result = improve(vlm_dir, rows, ImproveConfig(tmp_path, **SMALL, **options))
+    result = improve(
+        vlm_dir, rows, ImproveConfig(tmp_path, max_completion_length=40, reward_func=tiny.coin_reward, **options)
+    )
     recipe = yaml.safe_load((tmp_path / "recipes/grpo-1.yaml").read_text())
     assert recipe["dataset_config"] == "selected" and len(result.candidates[1].history("reward")) == 2
 

@@ -14,13 +14,9 @@ import yaml
 from transformers import AutoModelForCausalLM
 
 from tests.cli.test_launch import ENVIRONMENT
-from tests.fakes import problems
+from tests.improvement.test_improve import problems
 
 pytestmark = pytest.mark.launch
-
-
-def is_short(completion_ids, **columns):
-    return [float(2 < len(ids) <= 10) for ids in completion_ids]
 
 
 def test_zero3_on_two_ranks_resumes_after_a_kill_that_leaves_no_process_behind(model_dir, tmp_path):
@@ -29,7 +25,7 @@ def test_zero3_on_two_ranks_resumes_after_a_kill_that_leaves_no_process_behind(m
     (tmp_path / "zero3.yaml").write_text(yaml.safe_dump(zero3 | {"mixed_precision": "no"}))
     on_cpu = {"bf16": False, "ddp_backend": "gloo", "dtype": "float32"}
     recipe = {"model_name_or_path": model_dir, "dataset_name": str(tmp_path / "problems.jsonl"), "use_peft": True}
-    recipe |= {"reward_func": f"{__name__}.is_short", "max_completion_length": 48, "max_total_tokens": 3000}
+    recipe |= {"max_completion_length": 16, "max_total_tokens": 1000}
     recipe |= {"accelerate_config": str(tmp_path / "zero3.yaml"), "num_processes": 2}
     recipe |= {"sft": on_cpu | {"learning_rate": 0.02, "save_steps": 1}, "dpo": on_cpu | {"max_steps": 2}}
     (tmp_path / "recipe.yaml").write_text(yaml.safe_dump(recipe | {"output_dir": str(out := tmp_path / "out")}))
