@@ -160,6 +160,8 @@ def test_trainers_save_resume_and_reload(command, config, lora, model_dir, tmp_p
     flags += ["--use_cpu"] * ("zero" not in config) + ["--use_peft"] * lora
     if command == "adastar":
         flags += [*search_flags(model_dir, tmp_path, 15)[2:4], "--eval_dataset_name", tmp_path / "problems.jsonl"]
+        with (tmp_path / "problems.jsonl").open("a") as file:  # Rows that are trained on as given.
+            file.writelines(f"\n{json.dumps({'text': f'Town {n} is old.'})}" for n in range(7))
         flags += "--initial_steps 2 --max_completion_length 40".split()
         flags += ["--reward_func", "tests.cli.test_launch.only_rank_zero_succeeds"]
     else:

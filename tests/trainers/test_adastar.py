@@ -255,16 +255,11 @@ def test_a_dataset_without_answers_is_refused_before_the_model_loads(tmp_path):
 
 @pytest.mark.parametrize(
     "option",
-    [
-        {"packing": True},
-        {"assistant_only_loss": True},
-        {"completion_only_loss": False},
-        {"vllm_tensor_parallel_size": 2},
-    ],
+    [{"auto_find_batch_size": True}, {"train_sampling_strategy": "group_by_length"}, {"vllm_tensor_parallel_size": 2}],
 )
-def test_an_option_that_cannot_apply_is_refused_by_name(option, tmp_path):
+def test_an_option_that_cannot_apply_is_refused_by_name(option, model_dir, tmp_path):
     with pytest.raises(InputError, match=next(iter(option))):
-        AdaSTaRConfig(tmp_path, **QUIET, **option)
+        trainer_for(model_dir, tmp_path, **option)
 
 
 def test_problems_that_cannot_be_sampled_are_named_as_the_cause(model_dir, tmp_path):

@@ -14,6 +14,9 @@ from trl_search.packing.pack import IGNORE, Pack
 
 logger = logging.getLogger(__name__)
 
+LEAST_SAVING = 0.2
+"""The share of its tokens that a batch on a GPU must lose. Gathering each path's keys can cost as much."""
+
 
 class Packer:
     """Serves any TRL trainer. It reads nothing from it before the first batch, so it can be made first.
@@ -32,7 +35,7 @@ class Packer:
         """Inside, `model(**batch, fused_lm_head=True)` runs each shared token once, for each of `models`.
 
         A batch of `input_ids`, `attention_mask` and `labels` is packed. Any other stays padded, as do models whose
-        results would change, and the reason is logged once. It gives whether it packs.
+        results would change, and the reason is logged once. It gives whether such a batch can be packed.
         Under ZeRO-3 or FSDP every process must enter.
         """
         with ExitStack() as stack:
@@ -42,7 +45,8 @@ class Packer:
                 self._said.add(obstacle)
             else:
                 pack = Pack.of(**batch, merge_scores=merge_scores)
-                for model in models:
+                saving = 1 - pack.input_ids.numel() / batch["input_ids"].numel()
+                for model in models if saving >= LEAST_SAVING or not pack.input_ids.is_cuda else ():
                     stack.enter_context(packed(self._unwrap(model), pack))
             yield obstacle is None
 

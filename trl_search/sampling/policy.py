@@ -64,6 +64,8 @@ class Policy:
             messages = with_examples(messages, problem, self.examples, self.config.num_few_shot, seed)
             prompt = self.requests.prompt(messages, problem.images, problem.tools)
         prefix = start.ids()
+        if steering.opening and not cut_short:
+            cut_short = Rollout(number, None, 0, [Step("", steering.opening)], Verdict.TRUNCATED)
         if cut_short:
             prefix += [token for step in cut_short.steps for token in step.ids]
             seed = rollout_seed(seed, len(prefix))

@@ -1,6 +1,7 @@
 """STaR's sampling: a few tries at a problem."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from trl_search.search.strategy import Steering, Strategy
 from trl_search.search.tree import Node, Tree
@@ -13,20 +14,25 @@ class Retry(Strategy):
     """If not, all tries are drawn."""
     rationalize: bool = False
     """After a failure, show the reference as a hint."""
+    openings: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    """By a problem's id, the tokens that one more try starts with if all others fail."""
 
     def ask(self, tree: Tree) -> list[Node]:
         drawn = len(tree.rollouts)
         if not drawn:
             return [tree.root] * self._unconditional
-        return [tree.root] if not tree.root.wins and drawn < self._limit else []
+        tries = self._limit + bool(self.openings.get(tree.problem_id))
+        return [tree.root] if not tree.root.sound_wins and drawn < tries else []
 
     def steer(self, tree: Tree, start: Node, number: int) -> Steering:
+        if number >= self._limit:
+            return Steering(opening=self.openings[tree.problem_id])
         return Steering(hint=self.rationalize and number >= self._unconditional)
 
     def expected_examples(self, tree: Tree, success_rate: float) -> float:
         """From an unfinished tree, if a try is right at this rate."""
         if self.only_after_failure:
-            return 1 - (1 - success_rate) ** (self._limit - len(tree.rollouts))
+            return 1 - (1 - success_rate) ** max(1, self._limit - len(tree.rollouts))
         return success_rate * (1 if tree.rollouts else self.max_rollouts)
 
     @property

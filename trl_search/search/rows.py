@@ -24,17 +24,21 @@ class Quality(Protocol):
 
 
 @dataclass(kw_only=True)
-class RowRules:
+class SolutionRules:
     keep_flawed: bool = option(
         False, "Keep right solutions with a flaw, such as false arithmetic, and pairs whose format gives them away."
     )
     require_format: bool = option(
         False, "Leave out solutions that do not give their answer as the prompt asks, such as in a box."
     )
-    reject_loops: bool = option(False, "Let a rollout that loops until it is cut off be a pair's rejected side.")
 
     def flaw(self, quality: Quality, solution: str) -> str | None:
         """Why a right solution is left out, if it is."""
         if not self.keep_flawed and (flaw := quality.flaw(solution)):
             return flaw
         return UNFORMATTED if self.require_format and not quality.follows_format(solution) else None
+
+
+@dataclass(kw_only=True)
+class RowRules(SolutionRules):
+    reject_loops: bool = option(False, "Let a rollout that loops until it is cut off be a pair's rejected side.")

@@ -1,4 +1,5 @@
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -13,6 +14,8 @@ class Steering:
     """Show it the reference."""
     length_limit: int | None = None
     """Give it up when the whole solution has this many tokens."""
+    opening: Sequence[int] = ()
+    """Tokens of a given solution that it starts with."""
 
 
 class Strategy(ABC):

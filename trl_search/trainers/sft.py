@@ -1,5 +1,6 @@
 """TRL's SFT, with shared prefixes packed."""
 
+from collections.abc import Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import wraps
@@ -11,6 +12,7 @@ from trl import SFTConfig, SFTTrainer
 from trl_search.options import option
 from trl_search.packing.packer import Packer
 from trl_search.precision import suit_the_device
+from trl_search.problems.overlap.wording import Wording
 from trl_search.trainers.adapters import trainer_arguments
 from trl_search.trainers.saving import SavingMixin, wordings
 from trl_search.trainers.split_model import outputs_on
@@ -39,14 +41,19 @@ class PackedSFTTrainer(SavingMixin, SFTTrainer):
     def __init__(self, *args: Any, **kwargs: Any):
         arguments = trainer_arguments(SFTTrainer, *args, **kwargs)
         self._given_rows = arguments.get("train_dataset")
-        self._packer = Packer(self, allows_dropout=True)
+        self._packer = Packer(self)
         super().__init__(**arguments)
 
     def train(self, *args: Any, **kwargs: Any) -> Any:
-        rows = self._given_rows
-        if isinstance(rows, Dataset) and {"prompt", "problem_id"} <= set(rows.column_names):
-            self._remember(wordings(rows))
+        self._remember(self._wordings())
         return super().train(*args, **kwargs)
+
+    def _wordings(self) -> Iterable[Wording]:
+        """Those of the problems that it trains on. A run's rows are known to be such."""
+        rows = self._given_rows
+        return (
+            wordings(rows) if isinstance(rows, Dataset) and {"prompt", "problem_id"} <= set(rows.column_names) else ()
+        )
 
     def compute_loss(self, model: Any, inputs: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
         packs = getattr(self.args, "pack_shared_prefixes", True) and not (self.args.packing or self.padding_free)

@@ -32,12 +32,12 @@ from trl_search.problems.names import (
 from trl_search.problems.sources.rows import Rows
 from trl_search.problems.sources.tables import ADD_A_HEADER, looks_like_a_row
 
-_VERL_ANSWER = "reward_model.ground_truth"
+VERL_ANSWER = "reward_model.ground_truth"
 
 
 def survey_rows(items: Iterable[Any], source: str, config: ProblemConfig) -> Survey:
     given = config.problem_column, config.answer_column, config.image_column, *template_fields(config.prompt_template)
-    survey = Survey(items, source, [*PROBLEM, *OTHER_ANSWER, _VERL_ANSWER, *filter(None, given)])
+    survey = Survey(items, source, [*PROBLEM, *OTHER_ANSWER, VERL_ANSWER, *filter(None, given)])
     if not survey.names:
         reason = next((f" that can be read: {row}" for row in items if isinstance(row, BadProblem)), "")
         raise InputError(f"{source} has no rows{reason}.")
@@ -176,7 +176,7 @@ def _answers_and_choices(
 
     if config.answer_column:
         return with_choices((survey.require("answer_column", config.answer_column),))
-    if answers := survey.preferred([*answer_names, _VERL_ANSWER], "answer_column"):
+    if answers := survey.preferred([*answer_names, VERL_ANSWER], "answer_column"):
         return with_choices(answers)
     # A reference brings the instruction into the prompt, so rarer names count only where one is needed.
     others = [*OTHER_ANSWER, "output"] if survey.has("instruction") else OTHER_ANSWER

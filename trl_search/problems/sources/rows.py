@@ -34,6 +34,8 @@ class Rows:
     """The columns' types, if the source declares them."""
     separators: frozenset[str] = frozenset()
     """Those of the tables that the rows come from. A spreadsheet's is empty."""
+    dataset: Any = None
+    """The `Dataset` or `IterableDataset` that the rows are those of, if any."""
 
     @property
     def public_name(self) -> str | None:
@@ -169,7 +171,8 @@ def _from_object(source: Any, name: str, split: Split) -> Rows:
     features = getattr(source, "features", None)
     items = Reopened(lambda: map(_checked, map(_plain, source)) if features is None else _dataset_rows(source))
     is_stored = isinstance(source, Sequence) or hasattr(source, "num_rows")
-    return Rows(items if is_stored else iter(items), name, features=features)
+    dataset = source if hasattr(source, "with_format") else None
+    return Rows(items if is_stored else iter(items), name, features=features, dataset=dataset)
 
 
 def _dataset_rows(dataset: Any) -> Iterator[Row]:

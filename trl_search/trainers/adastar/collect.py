@@ -1,9 +1,9 @@
 """One process's sampling for an AdaSTaR iteration: try problems in order until there are enough examples."""
 
 import math
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from trl_search.problems.problem import Problem
 from trl_search.problems.store import ProblemSet
@@ -27,6 +27,8 @@ class Example:
     """With its prompt, and without its ending."""
     ending: str | None = None
     """The token that ended it, if one did."""
+    given: int = 0
+    """How many of its first tokens are from a worked solution."""
 
 
 @dataclass
@@ -37,29 +39,34 @@ class Collected(Tally):
     examples: list[Example] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
     """Why problems could not be sampled."""
+    started_inside: dict[int, bool] = field(default_factory=dict)
+    """For each problem that was tried from inside its worked solution, whether that try was right."""
     too_long: int = 0
+    flawed: int = 0
     surplus_tokens: int = 0
     """Generated for problems that turned out not to be needed."""
 
-    def add_search(self, index: int, search: Search, max_length: float) -> None:
+    def add_search(self, index: int, search: Search, strategy: Retry, max_length: float) -> None:
         tree, prompt_length = search.tree, len(search.prompt.ids) if search.prompt else 0
         self.add_problem(tree)
         self.win_rates[index] = tree.root.wins / max(1, len(tree.rollouts))
         self.failures += [search.failure] if search.failure else []
         for number, rollout in tree.rollouts.items():
             self.add_rollout(rollout)
-            leaf = tree.leaves[number]
-            if rollout.verdict is Verdict.RIGHT and prompt_length + leaf.length < max_length:
-                self.examples.append(
-                    Example(index, leaf.text(), leaf.ids(), prompt_length + leaf.length, rollout.ending)
-                )
-            elif rollout.verdict is Verdict.RIGHT:
+            leaf, is_right = tree.leaves[number], rollout.verdict is Verdict.RIGHT
+            if given := len(strategy.steer(tree, tree.root, number).opening):
+                self.started_inside[index] = is_right
+            if is_right and leaf.flaw:
+                self.flawed += 1
+            elif is_right and (length := prompt_length + leaf.length) < max_length:
+                self.examples.append(Example(index, leaf.text(), leaf.ids(), length, rollout.ending, given))
+            elif is_right:
                 self.too_long += 1
 
     def add(self, other: "Collected") -> None:
         for name, value in vars(other).items():
             if isinstance(value, dict):
-                self.win_rates |= value
+                vars(self)[name] |= value
             else:
                 vars(self)[name] += value
 
@@ -69,6 +76,8 @@ class Collected(Tally):
             "problems_tried": len(self.win_rates),
             "examples_kept": len(self.examples),
             "examples_too_long": self.too_long,
+            "examples_flawed": self.flawed,
+            "examples_started_inside": sum(example.given > 0 for example in self.examples),
             "truncated_share": self.truncated / self.rollouts,
             "generated_tokens": self.generated_tokens,
             "surplus_tokens": self.surplus_tokens,
@@ -80,8 +89,9 @@ class Collected(Tally):
         return (
             f"{iterations} iterations in a row kept no example. In the last, of {self.rollouts} tries at "
             f"{len(self.win_rates)} problems, {self.truncated} were cut off by `max_completion_length`, "
-            f"{self.ungraded} were not graded, and {self.too_long} were right but longer than `max_length`. Raise "
-            "those limits, check the references, or try `few_shot_examples`, `rationalize` or easier problems."
+            f"{self.ungraded} were not graded, {self.flawed} were right but flawed, and {self.too_long} were right "
+            "but longer than `max_length`. Raise those limits, check the references, or try `few_shot_examples`, "
+            "`rationalize`, `start_inside_solutions` or easier problems."
         )
 
 
@@ -93,8 +103,11 @@ def collect(
     rewards: Rewards,
     needed: float,
     max_length: float,
+    opening: Callable[[int, Problem, Policy], list[int]] | None = None,
 ) -> Collected:
-    """`max_length` is the most tokens that an example may have."""
+    """`max_length` is the most tokens that an example may have. `opening` gives the start of a problem's last try."""
+    openings: dict[str, list[int]] = {}
+    strategy = replace(strategy, openings=openings)
     started: dict[str, int] = {}
     results: dict[int, Collected] = {}
     kept, tries = 0, 0
@@ -103,6 +116,8 @@ def collect(
         for index in order:
             problem = problems[index]
             started[problem.id] = int(index)
+            if opening:
+                openings[problem.id] = opening(int(index), problem, policy)
             yield problem
 
     def may_start(open_searches: Collection[Search]) -> bool:
@@ -116,7 +131,7 @@ def collect(
         for search in searches:
             index = started[search.problem.id]
             result = results[index] = Collected()
-            result.add_search(index, search, max_length)
+            result.add_search(index, search, strategy, max_length)
             kept += len(result.examples)
             tries += result.rollouts
 

@@ -14,7 +14,7 @@ from trl_search.trainers.adastar.collect import Example
 
 FILE = "adastar_state.npz"
 FORMAT = 2
-"""In format 1 an example has no `ending`."""
+"""Format 1 has no `slots` and `shares`, and its examples have no `ending` and `given`. Their defaults are right."""
 
 
 @dataclass
@@ -31,6 +31,10 @@ class AdaSTaRState:
     examples: list[Example] = field(default_factory=list)
     cursor: int = 0
     """Examples trained on in this iteration, by all processes."""
+    slots: int = 0
+    """Sequences trained on in the whole run, by all processes. They decide which given row comes next."""
+    shares: dict[str, float] = field(default_factory=dict)
+    """How much of its worked solution a problem is shown next."""
     metrics: dict[str, float] = field(default_factory=dict)
     """Of this iteration's sampling."""
     trained_tokens_before: int = 0
