@@ -84,7 +84,7 @@ def test_it_ends_with_a_better_model_that_loads_and_its_evidence(learnt, model_d
 
 def test_no_problem_is_on_two_sides(learnt):
     train, validation, test = (prompts(learnt.path / name) for name in ("build-1", "validation/start", "test/model"))
-    assert (len(validation), len(test)) == (12, 20) and len(train | validation | test) == len(train) + 32
+    assert (len(validation), len(test)) == (12, 16) and len(train | validation | test) == len(train) + 28
     assert SearchRun(learnt.path / "test/model").stats["trained_on"] == 0
 
 

@@ -1,4 +1,4 @@
-"""`AdaSTaRTrainer` in the place of `SFTTrainer`: on ordinary data, and on data of which only some rows are problems."""
+"""`AdaSTaRTrainer` in the place of `SFTTrainer`: on ordinary data, and where only some rows are problems."""
 
 import json
 

@@ -64,12 +64,13 @@ def _has_room_for(linears: list[Any], device: torch.device) -> bool:
 
 def _packed_linears(linears: list[Any], rows: int) -> dict[Any, Forward]:
     """Keep the weights in oneDNN's layout too. Otherwise it converts them for every token."""
-    if not torch.cpu.get_capabilities().get("avx512_bf16") or not _has_room_for(linears, torch.device("cpu")):
+    is_x86, has_bf16 = (torch.cpu.get_capabilities().get(name) for name in ("avx2", "avx512_bf16"))
+    if not is_x86 or not _has_room_for(linears, torch.device("cpu")):
         return {}
     packed: dict[Any, Forward] = {}
     for layer in linears:
-        if layer.weight.dtype in (torch.bfloat16, torch.float32):
-            dtype = torch.bfloat16 if torch.is_autocast_enabled("cpu") else layer.weight.dtype
+        dtype = torch.bfloat16 if torch.is_autocast_enabled("cpu") else layer.weight.dtype
+        if layer.weight.dtype in (torch.bfloat16, torch.float32) and (has_bf16 or dtype == torch.float32):
             weight = torch.ops.mkldnn._reorder_linear_weight(layer.weight.to(dtype), rows)
             packed[layer] = partial(_packed_linear, weight, None if layer.bias is None else layer.bias.to(dtype))
     return packed

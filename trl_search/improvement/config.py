@@ -33,7 +33,7 @@ class ImproveConfig(TrackingOptions, RewardOptions, RewardArguments, ProblemConf
         None, "Test sets: files, folders or `hub_id[:config[:split]]`. Problems that overlap them are not trained on."
     )
     test_size: float | None = option(
-        None, "Without test sets: the share of the problems to test on. By default a quarter, and at most 1,000."
+        None, "Without test sets: the share of the problems to test on. By default 20%%, and at most 1,000."
     )
     validation_size: float | None = option(
         None, "The share of the problems on which the best stage is chosen. By default 15%%, and at most 500."

@@ -13,13 +13,15 @@ from trl_search.search.catalog import SearchOptions
 
 PILOT_PROBLEMS = 32
 PILOT_LIMITS = (1024, 4096, 16384)
-FEWEST_ROLLOUTS = 3
+FEWEST_ROLLOUTS = 5
 GROUP = 8
 MICRO_BATCH_TOKENS = 4096
 
 LORA = {"use_peft": True, "lora_r": 16, "lora_alpha": 32, "lora_dropout": 0.0, "lora_target_modules": "all-linear"}
-RATES = {"sft": (1e-5, 2e-4), "dpo": (1e-6, 2e-5), "grpo": (1e-6, 2e-5)}
-"""For all weights, and for an adapter."""
+RATES = {"sft": (1e-5, 1.5e-4), "dpo": (1e-6, 2e-5), "grpo": (1e-6, 2e-5)}
+"""For all weights and for an adapter, in a run of at least a hundred steps."""
+BUILD = {"temperature": 0.7, "max_solutions": 2, "max_pairs": 2, "reject_loops": True}
+"""With few rows a problem, they are its shortest solutions, which teach best."""
 
 
 def length_limit(finished: Sequence[int]) -> int:
@@ -31,9 +33,9 @@ def length_limit(finished: Sequence[int]) -> int:
 def build_options(tokens: int | None, problems: int, mean_length: float) -> dict[str, Any]:
     """A budget goes to many small trees: a new problem teaches more than another solution of the same one."""
     if tokens is None:
-        return {}
+        return BUILD
     rollouts = tokens / (problems * max(1, mean_length))
-    return {"max_rollouts": int(min(SearchOptions.max_rollouts, max(FEWEST_ROLLOUTS, rollouts)))}
+    return BUILD | {"max_rollouts": int(min(SearchOptions.max_rollouts, max(FEWEST_ROLLOUTS, rollouts)))}
 
 
 class TrainingDefaults:
@@ -42,23 +44,28 @@ class TrainingDefaults:
         self._new_adapter, self._is_adapter = use_peft, use_peft or model.adapter is not None
 
     def sft(self, rows: int, length: int) -> dict[str, Any]:
-        return self._common("sft", self._batch(rows), length) | {"num_train_epochs": 2, "max_length": None}
+        return self._common("sft", 2 * rows, self._batch(rows), length) | {"num_train_epochs": 2, "max_length": None}
 
     def dpo(self, pairs: int, length: int) -> dict[str, Any]:
         own = {"num_train_epochs": 1, "beta": 0.4, "group_by_problem": True}
-        return self._common("dpo", self._batch(pairs), 2 * length) | own
+        return self._common("dpo", pairs, self._batch(pairs), 2 * length) | own
 
     def grpo(self, problems: int, length: int, group: int) -> dict[str, Any]:
         prompts = min(problems, self._batch(problems))
         if prompts * group % self._launcher.processes:
             prompts = self._launcher.processes * max(1, prompts // self._launcher.processes)
-        return self._common("grpo", prompts * group, length) | {"num_train_epochs": 1, "num_generations": group}
+        return self._common("grpo", problems * group, prompts * group, length) | {
+            "num_train_epochs": 1,
+            "num_generations": group,
+        }
 
     def _batch(self, rows: int) -> int:
         """Up to 32, but small enough for an epoch of some twenty steps."""
         return min(32, max(4, 2 ** int(math.log2(max(1, rows / 16)))))
 
-    def _common(self, stage: str, batch: int, length: int) -> dict[str, Any]:
+    def _common(self, stage: str, rows: int, batch: int, length: int) -> dict[str, Any]:
+        """A short run takes larger steps, or it would hardly move the model."""
+        rate = RATES[stage][self._is_adapter] * min(3, max(1, math.sqrt(100 * batch / rows)))
         share = max(1, batch // self._launcher.processes)
         at_once = max(
             size
@@ -66,7 +73,7 @@ class TrainingDefaults:
             if not share % size and (size == 1 or size * length <= MICRO_BATCH_TOKENS)
         )
         options = {
-            "learning_rate": RATES[stage][self._is_adapter],
+            "learning_rate": float(f"{rate:.2g}"),
             "per_device_train_batch_size": at_once,
             "gradient_accumulation_steps": share // at_once,
             "gradient_checkpointing": not self._activations_fit(at_once * length),

@@ -58,7 +58,7 @@ class Split:
         ids = [problem.id for problem in problems]
         rest, total = Part(problems, sorted(range(len(ids)), key=ids.__getitem__)), len(ids)
         if not given:
-            size = config.test_size * total if config.test_size else min(total / 4, 1000)
+            size = config.test_size * total if config.test_size else min(0.2 * total, 1000)
             self.parts["test/held-out"], rest = self._set_aside(rest, size)
         size = config.validation_size * total if config.validation_size else min(0.15 * total, 500)
         self.parts["validation"], self.parts["train"] = self._set_aside(rest, size)
