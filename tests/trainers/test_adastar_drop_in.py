@@ -76,7 +76,7 @@ def marked_dir(tmp_path_factory):
         ("stream", {}, {}),
         ("loaded adapter", {}, {}),
     ],
-    ids=str,
+    ids=lambda value: value if isinstance(value, str) else "+".join(value),
 )
 def test_trls_documented_uses_give_the_same_weights(kind, options, arguments, marked_dir, vlm_dir, tmp_path, caplog):
     def train(trainer_type, config_type):
@@ -169,7 +169,9 @@ def test_images_on_either_side(where, vlm_dir, tmp_path):
     dataset = with_images["problems"] + with_images["given"]
     for row in dataset:
         row["images"] = [tiny.picture("red")] if ("answer" in row) == (where == "problems") else []
-    trainer = trainer_for(vlm_dir, tmp_path, dataset, per_device_train_batch_size=3, max_steps=2, max_length=None)
+    options = {"per_device_train_batch_size": 3, "max_steps": 2, "max_length": None}
+    trainer = trainer_for(vlm_dir, tmp_path, dataset, trainer={"reward_func": coin_for_problems}, **options)
+    assert len(trainer.problems) == 4
     batches = trained_batches(trainer)
     assert [int((batch["input_ids"] == 4).any(1).sum()) for batch in batches] == [1 if where == "problems" else 2] * 2
 
