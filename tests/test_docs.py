@@ -9,6 +9,8 @@ import pytest
 
 from tests.fakes import builder, problems
 from trl_search import SearchConfig, SearchRun
+from trl_search.cli import main
+from trl_search.improvement.launch import Launcher
 
 PAGES = [path for path in (Path("README.md"), *sorted(Path("docs").glob("*.md"))) if "```python" in path.read_text()]
 
@@ -40,6 +42,14 @@ def filtering(run, **_):
     assert len(run.scored) == 3 and len(run.selected) == sum(run.scored["selected"]) > 0
 
 
+def grpo(trainer, **_):
+    assert trainer.state.log_history[-1]["tokens/trained"] > 0
+
+
+def improving(result, **_):
+    assert (result.model_dir / "model.safetensors").exists() and result.problems["test"] == 4
+
+
 def rewards(run, judge, **_):
     assert set(run.rollouts[0]["scores"]) == {"answer_reward", "is_short"} and judge.votes == 3
 
@@ -52,12 +62,15 @@ def training_rows(run, **_):
 def test_the_examples_give_their_results(page, model_dir, tmp_path, monkeypatch):
     code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
     monkeypatch.chdir(tmp_path)
-    Path("problems.jsonl").write_text("\n".join(map(json.dumps, problems(3))))
+    monkeypatch.setattr(Launcher, "run", lambda self, words, *_: not main(words))  # Saves the stages' start-ups.
+    Path("problems.jsonl").write_text("\n".join(map(json.dumps, problems(20 if "improve(" in code else 3))))
     if ".build(" not in code:
         builder(model_dir).build("problems.jsonl", SearchConfig("data"))
     code = re.sub(r'"(Qwen/[^"]*|sft-model)"', repr(model_dir), code).replace(", max_steps=500", "")
-    code = re.sub(r'((?:DPO|AdaSTaR)Config\("[^"]*")', r"\1, use_cpu=True, max_steps=1, report_to=[]", code)
+    code = re.sub(r'((?:DPO|AdaSTaR|GRPO)Config\("[^"]*")', r"\1, use_cpu=True, max_steps=1, report_to=[]", code)
     code = code.replace("AdaSTaRTrainer(", "partial(AdaSTaRTrainer, reward_func='tests.tiny.coin_reward')(")
+    code = code.replace(", answer_reward, Search", ", __import__('tests.tiny').tiny.coin_reward, Search")
+    code = code.replace("use_peft=True", "use_peft=True, max_total_tokens=500, max_completion_length=50")
     exec(code, names := {"__name__": __name__, "partial": partial})
     if "\nassert " not in code:  # Or else the page checks itself.
         globals()[page.stem.replace("-", "_")](**names)

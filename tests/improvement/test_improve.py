@@ -235,3 +235,15 @@ def test_what_no_other_process_could_load_is_refused(model_dir, tmp_path):
         improve(tiny.model(), problems(20), ImproveConfig(tmp_path))
     with pytest.raises(InputError, match="Define it at the top of a module"):
         improve(model_dir, problems(20), ImproveConfig(tmp_path, reward_func=lambda **_: [1.0]))
+
+
+@pytest.mark.parametrize("recipe", sorted(Path("recipes/improve").glob("*.yaml")), ids=lambda path: path.stem)
+def test_a_recipe_passes_every_check(recipe, model_dir, tmp_path, monkeypatch):
+    monkeypatch.setattr(Launcher, "run", lambda *_: False)
+    for name, rows in (("train", problems(200)), ("test", problems(5, start=500))):
+        (tmp_path / f"{name}.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    flags = {"model_name_or_path": model_dir, "output_dir": tmp_path / "out", "use_vllm": False}
+    flags |= {"dataset_name": tmp_path / "train.jsonl", "eval_dataset_name": tmp_path / "test.jsonl"}
+    flags |= {"teacher_model_name_or_path": model_dir} if "teacher" in recipe.read_text() else {}
+    with pytest.raises(SystemExit, match="The stage validation/start failed"):
+        main(["improve", "--config", str(recipe), *(f"--{name}={value}" for name, value in flags.items())])
