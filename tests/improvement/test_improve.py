@@ -208,6 +208,7 @@ def test_a_failed_stage_can_be_given_other_options(model_dir, tmp_path, launched
         ('--sft {"learning_rat":1}', "In the options for `sft`: Unknown option --learning_rat"),
         ('--dpo {"lr_scheduler_type":"steep"}', "In the options for `dpo`: .*steep"),
         ('--build {"max_rollouts":0}', "In the options for `build`: `max_rollouts` must be"),
+        ('--sft {"per_device_train_batch_size":0}', "must be a whole number"),
         ('--build {"output_dir":"x"}', "`improve` sets `output_dir`"),
         ('--eval {"vllm_server_base_url":"http://127.0.0.1:1"}', "would not have the weights"),
         ("--max_problems 2", "2 usable problems, which leaves none"),

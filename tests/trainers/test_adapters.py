@@ -72,6 +72,13 @@ def test_dpo_on_an_adapter_resumes_to_the_same_weights(model_dir, tmp_path):
     torch.testing.assert_close(*weights)
 
 
+def test_a_new_adapter_records_the_revision_of_its_base(model_dir, tmp_path):
+    pairs = Dataset.from_list([{"prompt": "What is", "chosen": " the sum", "rejected": " the result"}])
+    config = BranchDPOConfig(tmp_path, **tiny.QUIET, model_init_kwargs={"revision": "v2"})
+    BranchDPOTrainer(model_dir, None, config, None, pairs, peft_config=LoraConfig()).save_model()
+    assert LoraConfig.from_pretrained(tmp_path).revision == "v2"
+
+
 def test_merging_into_bfloat16_keeps_an_update_that_is_smaller_than_its_rounding(tmp_path):
     base = tiny.model(hidden_size=256).bfloat16()
     adapter = save_adapter(tiny.save(tmp_path / "base", base, tiny.tokenizer()), tmp_path / "sft", size=5e-4)

@@ -16,6 +16,8 @@ _SET_BY_IMPROVE = {"model_name_or_path", "dataset_name", "dataset_config", "data
 _SET_BY_IMPROVE |= {"push_to_hub", "resume_from_checkpoint", "test_size", "dry_run"}
 _FOR_ALL_STAGES = {"instruction", "system_prompt", "prompt_template", "exclude", "use_peft"}
 _FOR_ALL_STAGES |= {"problem_column", "answer_column", "image_column"}
+_SIZES = {"per_device_train_batch_size", "gradient_accumulation_steps", "num_generations"}
+"""`improve` calculates with these before their command has checked them."""
 
 
 def _section(command: str) -> Any:
@@ -116,7 +118,11 @@ class ImproveConfig(TrackingOptions, RewardOptions, RewardArguments, ProblemConf
         section = self.section(name)
         if section and name not in (*self.stage_names, "eval"):
             raise InputError(f"There are options for `{name}`, which is not among the `stages`. Add it there.")
-        for key in section:
+        for key, value in section.items():
+            if key in _SIZES and not (type(value) is int and value > 0):
+                raise InputError(
+                    f"In the options for `{name}`: `{key}` must be a whole number above 0, not {value!r}."
+                )
             if key in _SET_BY_IMPROVE:
                 raise InputError(f"`improve` sets `{key}` for each stage. Take it out of the options for `{name}`.")
             if key in _FOR_ALL_STAGES:

@@ -7,6 +7,7 @@ from typing import Any
 import psutil
 
 from trl_search.engines.model import ModelSource
+from trl_search.improvement.config import ImproveConfig
 from trl_search.improvement.launch import Launcher
 from trl_search.precision import computes_in_bf16
 from trl_search.search.catalog import SearchOptions
@@ -15,6 +16,8 @@ PILOT_PROBLEMS = 32
 PILOT_LIMITS = (1024, 4096, 16384)
 FEWEST_ROLLOUTS = 5
 GROUP = 8
+PROMPT_TOKENS = 256
+"""What a prompt is taken to have, to size GRPO's batches."""
 MICRO_BATCH_TOKENS = 4096
 
 LORA = {"use_peft": True, "lora_r": 16, "lora_alpha": 32, "lora_dropout": 0.0, "lora_target_modules": "all-linear"}
@@ -39,9 +42,9 @@ def build_options(tokens: int | None, problems: int, mean_length: float) -> dict
 
 
 class TrainingDefaults:
-    def __init__(self, model: ModelSource, launcher: Launcher, use_peft: bool):
-        self._model, self._launcher = model, launcher
-        self._new_adapter, self._is_adapter = use_peft, use_peft or model.adapter is not None
+    def __init__(self, model: ModelSource, launcher: Launcher, config: ImproveConfig):
+        self._model, self._processes, self._config = model, launcher.processes, config
+        self._is_adapter = config.use_peft or model.adapter is not None
 
     def sft(self, rows: int, length: int) -> dict[str, Any]:
         return self._common("sft", 2 * rows, self._batch(rows), length) | {"num_train_epochs": 2, "max_length": None}
@@ -50,14 +53,15 @@ class TrainingDefaults:
         own = {"num_train_epochs": 1, "beta": 0.4, "group_by_problem": True}
         return self._common("dpo", pairs, self._batch(pairs), 2 * length) | own
 
-    def grpo(self, problems: int, length: int, group: int) -> dict[str, Any]:
-        prompts = min(problems, self._batch(problems))
-        if prompts * group % self._launcher.processes:
-            prompts = self._launcher.processes * max(1, prompts // self._launcher.processes)
-        return self._common("grpo", problems * group, prompts * group, length) | {
-            "num_train_epochs": 1,
-            "num_generations": group,
-        }
+    def grpo(self, problems: int, max_completion_length: int) -> dict[str, Any]:
+        group, prompts = (
+            self._config.section("grpo").get("num_generations", GROUP),
+            min(problems, self._batch(problems)),
+        )
+        if prompts * group % self._processes:
+            prompts = self._processes * max(1, prompts // self._processes)
+        options = self._common("grpo", problems * group, prompts * group, PROMPT_TOKENS + max_completion_length)
+        return options | {"num_train_epochs": 1, "num_generations": group}
 
     def _batch(self, rows: int) -> int:
         """Up to 32, but small enough for an epoch of some twenty steps."""
@@ -66,16 +70,13 @@ class TrainingDefaults:
     def _common(self, stage: str, rows: int, batch: int, length: int) -> dict[str, Any]:
         """A short run takes larger steps, or it would hardly move the model."""
         rate = RATES[stage][self._is_adapter] * min(3, max(1, math.sqrt(100 * batch / rows)))
-        share = max(1, batch // self._launcher.processes)
-        at_once = max(
-            size
-            for size in range(1, share + 1)
-            if not share % size and (size == 1 or size * length <= MICRO_BATCH_TOKENS)
-        )
+        share = max(1, batch // self._processes)
+        fitting = max(size for size in range(1, max(1, MICRO_BATCH_TOKENS // length) + 1) if not share % size)
+        at_once = self._config.section(stage).get("per_device_train_batch_size", fitting)
         options = {
             "learning_rate": float(f"{rate:.2g}"),
             "per_device_train_batch_size": at_once,
-            "gradient_accumulation_steps": share // at_once,
+            "gradient_accumulation_steps": max(1, share // at_once),
             "gradient_checkpointing": not self._activations_fit(at_once * length),
             # Trained weights stay in float32, where small steps are not rounded away.
             "dtype": "bfloat16" if self._is_adapter and computes_in_bf16(self._model.device) else "float32",
@@ -85,14 +86,12 @@ class TrainingDefaults:
             "save_total_limit": 1,
             "resume_from_checkpoint": "latest",
         }
-        return options | (LORA if self._new_adapter else {})
+        return options | (LORA if self._config.use_peft else {})
 
     def _activations_fit(self, tokens: int) -> bool:
         """Only a CPU is asked: to ask a GPU would take some of its memory for this process."""
         text = self._model.config.get_text_config()
         if self._model.device.type != "cpu" or self._model.sees_images or not hasattr(text, "hidden_size"):
             return False
-        return (
-            tokens * text.num_hidden_layers * 120 * text.hidden_size
-            < psutil.virtual_memory().total / 2 / self._launcher.processes
-        )
+        activations = 120 * tokens * text.num_hidden_layers * text.hidden_size  # Bytes, in float32.
+        return activations * self._processes < psutil.virtual_memory().total / 2

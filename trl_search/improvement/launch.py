@@ -23,7 +23,6 @@ class Launcher:
         self._config = accelerate_config and os.fspath(accelerate_config)
         settings = _read_config(self._config) if self._config else {}
         self.processes: int = num_processes or settings.get("num_processes", 1)
-        self.shards = settings.get("distributed_type") in ("DEEPSPEED", "FSDP")
 
     def run(self, words: list[str], options: dict[str, Any], log: Path) -> bool:
         """Gives whether it succeeded. Progress and errors are shown, and what it prints goes to `log`."""

@@ -7,10 +7,10 @@ from typing import Any
 from trl_search.builder.run import SearchRun
 from trl_search.engines.config import EngineConfig
 from trl_search.engines.model import ModelSource
-from trl_search.engines.vllm import require_vllm
 from trl_search.errors import InputError
 from trl_search.improvement import defaults
-from trl_search.improvement.config import SECTIONS, ImproveConfig
+from trl_search.improvement.checks import check_models, check_sections
+from trl_search.improvement.config import ImproveConfig
 from trl_search.improvement.launch import Launcher
 from trl_search.improvement.plan import Data, Plan, model_name
 from trl_search.improvement.publish import Repositories, write_evidence
@@ -22,10 +22,6 @@ from trl_search.rewards.arguments import RewardArguments
 from trl_search.rewards.rewards import Rewards
 
 logger = logging.getLogger(__name__)
-
-_LOADING = ("model_revision", "trust_remote_code", "processor_kwargs")
-PROMPT_ROOM = 256
-"""Tokens that a prompt is taken to have, to size GRPO's batches."""
 
 
 def improve(model: Any, problems: Any, config: ImproveConfig) -> Improvement:
@@ -42,7 +38,11 @@ def improve(model: Any, problems: Any, config: ImproveConfig) -> Improvement:
     folder, start = Path(config.output_dir).expanduser().resolve(), model_name(model)
     launcher, plan = Launcher(config.accelerate_config, config.num_processes), Plan(start, config)
     split = Split(problems, config, Rewards(pick(RewardArguments, vars(config)).make(), config))
-    source = _check(start, config, plan, launcher, split)
+    loading = {name: getattr(config, name) for name in ("model_revision", "trust_remote_code", "processor_kwargs")}
+    source = ModelSource(start, EngineConfig(**loading))
+    config.require_trackers()
+    check_models(source, plan, config, split)
+    check_sections(source, plan, config, split, launcher)
     repositories = Repositories(config) if config.push_to_hub else None
     with claimed(folder):
         stages = Stages(folder, launcher)
@@ -58,40 +58,12 @@ def improve(model: Any, problems: Any, config: ImproveConfig) -> Improvement:
     return result
 
 
-def _check(start: str, config: ImproveConfig, plan: Plan, launcher: Launcher, split: Split) -> ModelSource:
-    """Find now what would stop a later stage."""
-    config.require_trackers()
-    if config.use_vllm:
-        require_vllm()
-    source = ModelSource(start, EngineConfig(**{name: getattr(config, name) for name in _LOADING}))
-    models = [source]
-    if plan.teacher and "chat_api_base_url" not in config.section("build"):
-        engine = EngineConfig(
-            model_revision=config.section("build").get("model_revision"), trust_remote_code=config.trust_remote_code
-        )
-        models.append(ModelSource(plan.teacher, engine))
-    for model in models:
-        if model.template and split.has_images and not model.sees_images:
-            raise InputError(f"The problems have images, and {model.name} is not a vision-language model.")
-
-    training, sections = defaults.TrainingDefaults(source, launcher, config.use_peft), {}
-    for command in filter(config.section, SECTIONS):
-        group = config.section("grpo").get("num_generations", defaults.GROUP)
-        usual = training.grpo(split.sizes["train"], plan.length or 1024, group) if command == "grpo" else {}
-        options = sections[command] = usual | plan.stage(command, command, start, {}).chosen
-        if command == "grpo":  # It is checked in one process, which must then take the whole batch.
-            options["gradient_accumulation_steps"] *= launcher.processes
-    if sections:
-        launcher.check(sections)
-    return source
-
-
 class _Pipeline:
     def __init__(
         self, start: ModelSource, config: ImproveConfig, plan: Plan, stages: Stages, launcher: Launcher, split: Split
     ):
         self._start, self._config, self._plan, self._stages, self._split = start, config, plan, stages, split
-        self._training = defaults.TrainingDefaults(start, launcher, config.use_peft)
+        self._training = defaults.TrainingDefaults(start, launcher, config)
         self._result = Improvement(stages.folder, start.public_name, split.name, split.sizes)
 
     def run(self) -> Improvement:
@@ -130,20 +102,15 @@ class _Pipeline:
                     rows_there = {"dataset_name": str(built.path), "dataset_config": command}
                     model = self._train(f"{command}-{number}", command, model, rows_there, options, seed)
                 else:
-                    self._result.note(
-                        f"The search of round {number} gave no rows for `{command}`, so that was left out."
-                    )
+                    self._result.note(f"The search of round {number} gave no rows for `{command}`.")
         if "grpo" in config.stage_names:
-            group = config.section("grpo").get("num_generations", defaults.GROUP)
-            options = self._training.grpo(count, PROMPT_ROOM + (self._plan.length or 0), group)
+            options = self._training.grpo(count, self._plan.length or 0)
             self._train(f"grpo-{number}", "grpo", model, data, options, seed)
 
     def _find_length(self) -> int:
         """Pilots with ever longer limits, until few solutions are cut off or the model's context is full."""
-        data, context = (
-            {"dataset_name": self._problems("train")},
-            self._start.context_length or max(defaults.PILOT_LIMITS),
-        )
+        data = {"dataset_name": self._problems("train")}
+        context = self._start.context_length or max(defaults.PILOT_LIMITS)
         pilot = {"max_problems": defaults.PILOT_PROBLEMS, "temperature": 1.0}
         for limit in defaults.PILOT_LIMITS:
             stage = self._plan.stage(f"pilot/{limit}", "eval", self._start.name, data)

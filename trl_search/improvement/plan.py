@@ -58,24 +58,19 @@ class Plan:
         config = self._config
         if not config.report_to:
             return {}
-        return config.changed(TrackingOptions) | {
-            "run_name": f"{config.run_name or Path(config.output_dir).name}-{name}"
-        }
+        run_name = f"{config.run_name or Path(config.output_dir).name}-{name}"
+        return config.changed(TrackingOptions) | {"run_name": run_name}
 
     def _sampling(self, command: str, is_teacher: bool) -> dict[str, Any]:
         config = self._config
-        options = self._rewards | {
-            "max_completion_length": self.length,
-            "chat_template_kwargs": config.chat_template_kwargs,
-        }
+        options = {"max_completion_length": self.length, "chat_template_kwargs": config.chat_template_kwargs}
+        options |= self._rewards
         options["use_vllm"] = config.use_vllm and not (is_teacher and "chat_api_base_url" in config.section(command))
         if command == "grpo":
             return options
+        options |= config.changed(RewardOptions)
         # The prompts have both already. A search must still know them, to tell what the question itself is.
-        options |= config.changed(RewardOptions) | {
-            "instruction": config.instruction,
-            "system_prompt": config.system_prompt,
-        }
+        options |= {"instruction": config.instruction, "system_prompt": config.system_prompt}
         if command == "build" and config.few_shot_examples:
             options |= {"few_shot_examples": config.few_shot_examples, "num_few_shot": config.num_few_shot}
         return options

@@ -4,6 +4,7 @@ import copy
 import inspect
 import logging
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,8 @@ def trainer_arguments(trainer_type: type, *args: Any, **kwargs: Any) -> dict[str
     loading = dict(getattr(config, "model_init_kwargs", None) or {})
     hub = {option: loading[option] for option in ("revision", "token", "cache_dir") if option in loading}
     if not isinstance(name, str) or not (found := find_adapter_config_file(name, **hub)):
+        if (new := arguments.get("peft_config")) and hub.get("revision"):  # Or it would be loaded on another base.
+            arguments["peft_config"] = replace(new, revision=hub["revision"])
         return arguments
 
     if arguments.pop("peft_config", None):
