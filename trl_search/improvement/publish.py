@@ -4,6 +4,7 @@ import json
 import logging
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from trl_search.exports.card import render
 from trl_search.exports.charts import estimates_chart, line_chart
@@ -22,7 +23,7 @@ SHOWN_CHANGES = 200
 def write_evidence(result: Improvement) -> None:
     write_text(result.path / "result.json", json.dumps(result.as_dict(), indent=2) + "\n")
     write_text(result.path / "report.html", _page(result))
-    metadata = {"library_name": "transformers", "tags": ["trl", "trl-search"]}
+    metadata: dict[str, Any] = {"library_name": "transformers", "tags": ["trl", "trl-search"]}
     metadata |= {"base_model": result.start} if is_hub_id(result.start) else {}
     metadata |= {"datasets": [result.dataset]} if is_hub_id(result.dataset or "") else {}
     write_text(result.model_dir / "README.md", render("improved.md", metadata=metadata, result=result))

@@ -52,7 +52,8 @@ class Split:
 
         rows = open_rows(source)
         self.name = rows.public_name
-        problems = self._read(rows, replace(reading, exclude=[*(reading.exclude or ()), *given.values()]))
+        excluded: list[Any] = [*(reading.exclude or ()), *given.values()]
+        problems = self._read(rows, replace(reading, exclude=excluded))
         self.has_images = problems.has_images
         # In the order of their ids, which are hashes: a search that runs out of tokens has then seen a fair sample.
         ids = [problem.id for problem in problems]

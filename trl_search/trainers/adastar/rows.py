@@ -160,7 +160,7 @@ class RowSorter:
             return True
         if row.get("prompt") is not None:
             return row.get("completion") is not None
-        turns = row.get("messages") or row.get("conversations")
+        turns = row.get("messages") or row.get("conversations") or []
         return is_conversation(turns) and any(
             turn.get("role", turn.get("from")) in ("assistant", "gpt") for turn in turns
         )

@@ -58,7 +58,7 @@ def as_search_config(args: Any, model: Any) -> SearchGRPOConfig:
         return SearchGRPOConfig(f"{Path(name).name}-GRPO")
     if isinstance(args, SearchGRPOConfig):
         return args
-    config = object.__new__(SearchGRPOConfig)
+    config: Any = object.__new__(SearchGRPOConfig)
     defaults = {each.name: each.default for each in fields(SearchGRPOConfig) if not hasattr(args, each.name)}
     vars(config).update(defaults | vars(args))
     return config

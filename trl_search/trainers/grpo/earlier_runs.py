@@ -54,4 +54,4 @@ def _known(tree: Tree, forks_are_fair: bool) -> Known:
     """A build forks from steps that have led to a right answer, so its forks overstate the pass rate."""
     verdicts = [rollout.verdict for rollout in tree.rollouts.values() if forks_are_fair or not rollout.depth]
     shortest = min(tree.solutions, key=lambda leaf: leaf.length, default=None)
-    return Known(verdicts.count(Verdict.RIGHT), verdicts.count(Verdict.WRONG), shortest and shortest.text())
+    return Known(verdicts.count(Verdict.RIGHT), verdicts.count(Verdict.WRONG), shortest.text() if shortest else None)

@@ -43,12 +43,13 @@ class PromptPlan:
                 self.beliefs.update(np.array([row]), np.array(weight * known.wins), np.array(weight * known.losses))
         if args.prefixed_share:
             self._require_a_solution()
-            for row in np.flatnonzero((self.beliefs.wins == 0) & (self.beliefs.losses > 0)):
-                self._adapt_share(int(row), pass_rate=0.0)
+            for row in np.flatnonzero((self.beliefs.wins == 0) & (self.beliefs.losses > 0)).tolist():
+                self._adapt_share(row, pass_rate=0.0)
 
     def batch(self, number: int, trial: Trial) -> Batch:
         """The batch of that `number`, counted over the whole run."""
-        room, rows, prefixes, passed_over = ceil(self._args.prefixed_share * self._size), [], [], []
+        rows: list[int] = []
+        room, prefixes, passed_over = ceil(self._args.prefixed_share * self._size), [], []
         for row in map(int, self._ranked(number, trial) if self._args.choose_prompts else self._in_turn(number)):
             if self.shares[row] and not room:
                 passed_over.append(row)

@@ -1,6 +1,7 @@
 """What a run's groups have shown so far, and whether it still has something to learn from."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,7 @@ class Progress:
         With rewards of 0 and 1 it is their sum. In general it is the number above the group's mean or, in a group
         whose rewards are equal, all of them if that is the best reward of the run, and positive.
         """
-        graded = np.ma.masked_invalid(rewards)
+        graded: Any = np.ma.masked_invalid(rewards)
         self.best_reward = max(self.best_reward, float(graded.filled(0).max()))
         at_best = ((graded >= self.best_reward) & (graded > 0)).filled(False)
         above_mean = (graded > graded.mean(1, keepdims=True)).filled(False)

@@ -37,8 +37,10 @@ class SearchGRPOTrainer(SavingMixin, PackedGRPOTrainer):
     """
 
     _tag_names = ["trl", "grpo", "trl-search"]
-    _card_options = ("loss_type", "beta", "num_generations", "max_completion_length", "temperature")
-    _card_options += ("choose_prompts", "prefixed_share")
+    _card_options = (
+        *("loss_type", "beta", "num_generations", "max_completion_length", "temperature"),
+        *("choose_prompts", "prefixed_share"),
+    )
     num_generations: int
 
     @wraps(GRPOTrainer.__init__)  # type: ignore[misc]
