@@ -5,9 +5,10 @@ TORCH ?=
 GPU_PYTHON ?=
 GPU_FLAGS ?=
 
-# Tests that the version of transformers has little to do with.
-TESTED_ONCE = answers cli problems record search rewards/test_rewards.py engines/test_llama_cpp.py
-TESTED_ONCE += exports/test_hub.py exports/test_report.py test_install.py test_recipes.py
+# The tests that need vLLM, longest first, and then those that lean most on transformers.
+WITH_VLLM = engines/test_vllm.py builder/test_progress_in_vllm.py
+WITH_VLLM += engines/test_transformers.py engines/test_chat.py builder/test_images.py packing/test_attention.py
+WITH_VLLM += trainers/test_adastar.py trainers/test_adapters.py trainers/test_branch_dpo.py trainers/grpo/test_exact.py
 
 .PHONY: demo test lint test-vllm test-gpu
 
@@ -22,10 +23,9 @@ lint: .venv/installed-dev
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 
-# vLLM holds transformers back, so this environment also runs what uses it on the oldest version that we allow.
+# vLLM holds transformers back, so this environment also runs some other tests on the oldest version that we allow.
 test-vllm: .venv-vllm/installed
-	.venv-vllm/bin/pytest -m vllm
-	.venv-vllm/bin/pytest -n 2 --dist loadfile -m "not vllm and not launch" $(addprefix --ignore tests/,$(TESTED_ONCE))
+	.venv-vllm/bin/pytest -n 2 --dist loadfile --no-loadscope-reorder -m "not launch" $(addprefix tests/,$(WITH_VLLM))
 
 test-gpu: $(if $(GPU_PYTHON),,.venv/installed)
 	$(or $(GPU_PYTHON),.venv/bin/python) -m benchmarks.gpu $(GPU_FLAGS)

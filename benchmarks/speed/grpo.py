@@ -67,7 +67,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("problems")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--prompts", type=int, default=8, help=f"In a step, each with {GROUP} rollouts.")
+    parser.add_argument("--prompts", type=int, default=4, help=f"In a step, each with {GROUP} rollouts.")
     parser.add_argument("--batch_size", type=int, default=8)
     parser.add_argument("--steps", type=int, default=2)
     parser.add_argument("--length", type=int, default=192)

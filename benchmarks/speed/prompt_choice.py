@@ -44,7 +44,7 @@ def measure(pool, entry, args):
             model_init_kwargs={"dtype": DTYPE},
             per_device_train_batch_size=64,
             max_steps=args.epochs * args.size // 8,
-            max_completion_length=12,
+            max_completion_length=10,
             gradient_checkpointing=False,
             seed=args.seed,
         )
@@ -58,7 +58,7 @@ def measure(pool, entry, args):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--size", type=int, default=120)
+    parser.add_argument("--size", type=int, default=60)
     parser.add_argument("--epochs", type=int, default=4)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--pools", nargs="+", default=list(POOLS), choices=POOLS)

@@ -145,14 +145,18 @@ def test_the_slurm_script_starts_as_many_processes_as_the_gpus_allow(words, outc
     assert outcome in result.stdout and (result.returncode == 0) == ("--num_processes" in result.stdout)
 
 
-SETUPS = [("ddp", False), ("zero2", False), ("zero2", True), ("zero3", False), ("zero3", True)]
+SETUPS = [
+    ("adastar", "ddp", False),
+    ("adastar", "zero2", False),
+    ("adastar", "zero3", False),
+    ("adastar", "zero3", True),
+]
+SETUPS += [("dpo", "ddp", False), ("dpo", "zero2", True), ("dpo", "zero3", False)]
+SETUPS += [("dpo", "fsdp2", False), ("dpo", "fsdp2", True)]
+"""DPO with LoRA under ZeRO-3 is a stage in the test of `improve`."""
 
 
-@pytest.mark.parametrize(
-    ("command", "config", "lora"),
-    [("adastar", *setup) for setup in SETUPS]
-    + [("dpo", *setup) for setup in (*SETUPS, ("fsdp2", False), ("fsdp2", True))],
-)
+@pytest.mark.parametrize(("command", "config", "lora"), SETUPS)
 def test_trainers_save_resume_and_reload(command, config, lora, model_dir, tmp_path):
     flags = ["--model_name_or_path", model_dir, "--output_dir", tmp_path / "out", "--resume_from_checkpoint", "latest"]
     flags += "--bf16 false --ddp_backend gloo --report_to none --save_steps 1 --max_steps 3 --logging_steps 1".split()
@@ -169,7 +173,8 @@ def test_trainers_save_resume_and_reload(command, config, lora, model_dir, tmp_p
         flags += ["--dataset_name", tmp_path / "data", "--dataset_config", "dpo", "--group_by_problem"]
 
     def train():
-        assert "without shared-prefix packing" not in succeeded(launch(config, command, *flags))
+        has_dropout = lora and command == "adastar"  # DPO turns it off.
+        assert ("without shared-prefix packing" in succeeded(launch(config, command, *flags))) == has_dropout
         return (AutoPeftModelForCausalLM if lora else AutoModelForCausalLM).from_pretrained(tmp_path / "out")
 
     whole = train()

@@ -34,6 +34,7 @@ def test_zero3_on_two_ranks_resumes_after_a_kill_that_leaves_no_process_behind(m
     first = subprocess.Popen(command, env=os.environ | ENVIRONMENT)
     while first.poll() is None and not list(out.glob("sft-1/checkpoint-*/trainer_state.json")):
         time.sleep(0.02)
+    assert first.poll() is None
     stage = psutil.Process(first.pid).children(recursive=True)
     first.kill()
     first.wait()

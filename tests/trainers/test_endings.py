@@ -38,7 +38,7 @@ def test_adastar_trains_the_sampled_ending_and_stops_at_it(ending, peft_config, 
     trainer._live.current = contextmanager(lambda: (yield ScriptedEngine(tokenizer=tokenizer, ending=ending)))
     trainer.train()
     for example in trainer.adastar.examples:
-        labels = [label for label in trainer._rows.training_row(example)["labels"] if label != -100]
+        labels = [label for label in trainer._rows.sequence([example])["labels"] if label != -100]
         assert tokenizer.decode(labels) == example.text + ending
     assert trainer.adastar.examples and trainer.adastar.metrics["truncated_share"] == 0
     trainer.save_model()

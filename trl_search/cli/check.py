@@ -12,6 +12,8 @@ from trl_search.cli import COMMANDS
 from trl_search.cli.arguments import parse
 from trl_search.errors import InputError
 
+_NEED_A_LAUNCHER = ("ddp_backend", "deepspeed", "fsdp", "fsdp_config", "parallelism_config")
+
 
 def check(sections: dict[str, dict[str, Any]]) -> None:
     with tempfile.TemporaryDirectory() as folder:
@@ -19,6 +21,7 @@ def check(sections: dict[str, dict[str, Any]]) -> None:
             parser = import_module(f"trl_search.cli.{COMMANDS[command][0]}").parser_of(command)
             parser.error = _refuse
             recipe = Path(folder, "recipe.yaml")
+            options = {name: value for name, value in options.items() if name not in _NEED_A_LAUNCHER}
             recipe.write_text(yaml.safe_dump(options | {"output_dir": folder}), encoding="utf-8")
             try:
                 parse(parser, ["--config", str(recipe)])

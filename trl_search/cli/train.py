@@ -7,7 +7,6 @@ from typing import Any
 
 from trl import DatasetMixtureConfig, ModelConfig, ScriptArguments, get_dataset
 
-import trl_search
 from trl_search.cli.arguments import make_parser, parse
 from trl_search.cli.training_data import ProblemArguments, load_prompts, load_rows
 from trl_search.engines.config import EngineConfig
@@ -15,6 +14,7 @@ from trl_search.engines.model import ModelSource
 from trl_search.errors import InputError
 from trl_search.options import as_dict, option
 from trl_search.problems.sources.rows import open_rows
+from trl_search.rewards.answer import answer_reward
 from trl_search.rewards.arguments import RewardArguments
 from trl_search.rewards.identity import import_function
 
@@ -31,42 +31,56 @@ class ExtraArguments:
 
 
 def parser_of(command: str) -> Any:
-    common = ModelConfig, DatasetMixtureConfig, ExtraArguments
-    if command == "sft":
-        from trl_search.trainers.sft import PackedSFTConfig
-
-        return make_parser(command, ScriptArguments, PackedSFTConfig, *common)
-    if command == "dpo":
-        return make_parser(command, ScriptArguments, trl_search.BranchDPOConfig, *common)
-    if command == "adastar":
-        return make_parser(command, ScriptArguments, trl_search.AdaSTaRConfig, *common, RewardArguments)
     from trl.scripts.grpo import GRPOScriptArguments
 
-    own = RewardArguments, ProblemArguments
-    return make_parser(command, GRPOScriptArguments, trl_search.SearchGRPOConfig, *common, *own)
+    from trl_search.trainers.adastar.config import AdaSTaRConfig
+    from trl_search.trainers.branch_dpo.config import BranchDPOConfig
+    from trl_search.trainers.grpo.config import SearchGRPOConfig
+    from trl_search.trainers.sft_config import PackedSFTConfig
+
+    common = ModelConfig, DatasetMixtureConfig, ExtraArguments
+    options = {
+        "sft": (ScriptArguments, PackedSFTConfig, *common),
+        "dpo": (ScriptArguments, BranchDPOConfig, *common),
+        "adastar": (ScriptArguments, AdaSTaRConfig, *common, RewardArguments),
+        "grpo": (GRPOScriptArguments, SearchGRPOConfig, *common, RewardArguments, ProblemArguments),
+    }
+    return make_parser(command, *options[command])
 
 
 def run_sft(argv: Sequence[str]) -> None:
+    options = parse(parser_of("sft"), argv)
+
     from trl_search.trainers.sft import PackedSFTTrainer
 
-    _train(PackedSFTTrainer, load_rows, parse(parser_of("sft"), argv))
+    _train(PackedSFTTrainer, load_rows, options)
 
 
 def run_dpo(argv: Sequence[str]) -> None:
-    _train(trl_search.BranchDPOTrainer, load_rows, parse(parser_of("dpo"), argv))
+    options = parse(parser_of("dpo"), argv)
+
+    from trl_search.trainers.branch_dpo.trainer import BranchDPOTrainer
+
+    _train(BranchDPOTrainer, load_rows, options)
 
 
 def run_adastar(argv: Sequence[str]) -> None:
     *options, reward = parse(parser_of("adastar"), argv)
-    _train(trl_search.AdaSTaRTrainer, open_rows, options, reward_func=reward.make())
+
+    from trl_search.trainers.adastar.trainer import AdaSTaRTrainer
+
+    _train(AdaSTaRTrainer, open_rows, options, reward_func=reward.make())
 
 
 def run_grpo(argv: Sequence[str]) -> None:
     *options, reward, reading = parse(parser_of("grpo"), argv)
+
+    from trl_search.trainers.grpo.trainer import SearchGRPOTrainer
+
     script, args, model, mixture, _ = options
     named = [*(script.reward_funcs or ()), *(reward.make() or ())]
     rewards = [*filter(None, [script.reward_model_name_or_path]), *map(_grpo_reward, named)]
-    rewards = rewards or [trl_search.answer_reward]
+    rewards = rewards or [answer_reward]
 
     def load(name: str, config: str | None, split: str, streaming: bool) -> Any:
         engine = EngineConfig(model_revision=model.model_revision, trust_remote_code=args.trust_remote_code)
@@ -77,7 +91,7 @@ def run_grpo(argv: Sequence[str]) -> None:
 
     if mixture.datasets and reading != ProblemArguments():
         raise InputError("A mixture of `datasets` is taken as it is. The options for problems need `--dataset_name`.")
-    _train(trl_search.SearchGRPOTrainer, load, options, reward_funcs=rewards)
+    _train(SearchGRPOTrainer, load, options, reward_funcs=rewards)
 
 
 def _grpo_reward(name: Any) -> Any:

@@ -111,7 +111,11 @@ def _trial(model: Any, wrapped: Any, device: torch.device, left_padded: bool) ->
     mask, labels = torch.ones_like(ids), ids.clone()
     if left_padded:  # A model with absolute positions counts the padding among them.
         mask[:, :3], labels[:, :4] = 0, IGNORE
-    batch: dict[str, Any] = {"input_ids": ids.to(device), "attention_mask": mask.to(device), "labels": labels.to(device)}
+    batch: dict[str, Any] = {
+        "input_ids": ids.to(device),
+        "attention_mask": mask.to(device),
+        "labels": labels.to(device),
+    }
     with torch.no_grad(), ExitStack() as undo:
         for dropout in _dropouts(model):
             undo.callback(dropout.train, dropout.training)

@@ -2,33 +2,17 @@
 
 from collections.abc import Iterable
 from contextlib import nullcontext
-from dataclasses import dataclass
 from functools import wraps
 from typing import Any
 
 from datasets import Dataset
-from trl import SFTConfig, SFTTrainer
+from trl import SFTTrainer
 
-from trl_search.options import option
 from trl_search.packing.packer import Packer
-from trl_search.precision import suit_the_device
 from trl_search.problems.overlap.wording import Wording
 from trl_search.trainers.adapters import trainer_arguments
 from trl_search.trainers.saving import SavingMixin, wordings
 from trl_search.trainers.split_model import outputs_on
-
-
-@dataclass
-class PackedSFTConfig(SFTConfig):
-    """Every option of [`~trl.SFTConfig`], and one more."""
-
-    pack_shared_prefixes: bool = option(
-        True, "Run no padding, and the tokens that a batch's sequences share only once. The gradient is the same."
-    )
-
-    def __post_init__(self) -> None:
-        suit_the_device(self)
-        super().__post_init__()
 
 
 class PackedSFTTrainer(SavingMixin, SFTTrainer):

@@ -119,7 +119,9 @@ class Counter:
         return a + 2
 
 
-@pytest.mark.parametrize("arguments", [{"tools": [add]}, {"environment_factory": Counter}], ids=["tools", "environment"])
+@pytest.mark.parametrize(
+    "arguments", [{"tools": [add]}, {"environment_factory": Counter}], ids=["tools", "environment"]
+)
 def test_tools_and_environments_give_trls_weights(arguments, tmp_path):
     """Every other row first calls the tool. What follows the call is really sampled, and greedy."""
     tokenizer = tiny.tokenizer_for("qwen3", "<|im_end|>")

@@ -6,7 +6,7 @@ from trl_search.options import option, require_choice, require_range, require_va
 from trl_search.sampling.config import RolloutConfig
 from trl_search.search.rows import SolutionRules
 from trl_search.trainers.live_engine import LiveEngineOptions
-from trl_search.trainers.sft import PackedSFTConfig
+from trl_search.trainers.sft_config import PackedSFTConfig
 
 
 @dataclass
