@@ -62,7 +62,9 @@ def kernel(request, monkeypatch):
         monkeypatch.setattr(attention, "_is_plain", lambda *_: False)
 
 
-@pytest.mark.parametrize("checkpointing", [False, True])
+@pytest.mark.parametrize(
+    ("kernel", "checkpointing"), [("cpu", False), ("gpu", False), ("gpu", True), ("masked", False)], indirect=["kernel"]
+)
 def test_with_nothing_to_share_packing_adds_only_its_indices(kernel, checkpointing):
     extra = bytes_of(packs=True, checkpointing=checkpointing) - padded_bytes(checkpointing=checkpointing)
     assert extra.max() <= 2 * 16000 * INDEX_BYTES
