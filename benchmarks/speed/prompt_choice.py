@@ -1,17 +1,23 @@
-"""Live groups for each generated token, with and without `choose_prompts`, in real GRPO runs on mental arithmetic."""
+"""Live groups for each generated token, with and without `choose_prompts`, on mental arithmetic.
+
+A real model's rollouts are sampled once for each prompt. The trainer's own plan then draws its groups
+from those. So the model does not learn, and the beliefs never go stale.
+"""
 
 import argparse
 import random
-import tempfile
-from itertools import cycle, product
+from itertools import cycle, islice, product
 
+import numpy as np
 from datasets import Dataset
-from transformers import PrinterCallback
 
-from benchmarks.hardware import DTYPE, TRAINING
-from benchmarks.speed.steps import QUIET
-from trl_search import SearchGRPOConfig, SearchGRPOTrainer, answer_reward
+from trl_search import EngineConfig, SearchGRPOConfig
+from trl_search.engines.base import Request, Sampling
+from trl_search.engines.factory import make_engine
+from trl_search.engines.model import ModelSource
+from trl_search.trainers.grpo.plan import PromptPlan
 
+GROUP, PROMPTS = 8, 8
 POOLS = {"wide": list(product("+-*", range(1, 6))), "narrow": [("+", 2)]}
 """Each kind of problem, as its operation and the digits of its two numbers."""
 ENTRIES = {
@@ -21,60 +27,57 @@ ENTRIES = {
 }
 
 
-def make_pool(kinds, size, rng):
-    rows = []
-    for _, (sign, digits) in zip(range(size), cycle(kinds), strict=False):
+def sample_pool(kinds, source, args):
+    """For each prompt and rollout, whether it is right, and its tokens."""
+    rng, tokenizer, requests, answers = random.Random(0), source.tokenizer, [], []
+    sampling = Sampling(1.0, stop_ids=(*tokenizer.encode("\n"), *source.stop_ids))
+    for sign, digits in islice(cycle(kinds), args.size):
         small, large = sorted(rng.randrange(10 ** (digits - 1), 10**digits) for _ in range(2))
-        answer = {"+": large + small, "-": large - small, "*": large * small}[sign]
-        rows.append(
-            {"prompt": f"12 + 7 = 19\n6 * 8 = 48\n30 - 4 = 26\n{large} {sign} {small} =", "answer": str(answer)}
-        )
-    return Dataset.from_list(rows)
+        ids = tokenizer.encode(f"12 + 7 = 19\n6 * 8 = 48\n30 - 4 = 26\n{large} {sign} {small} =")
+        answers += [{"+": large + small, "-": large - small, "*": large * small}[sign]] * args.samples
+        requests += [Request(ids, 12, rng.getrandbits(31), sampling) for _ in range(args.samples)]
+    completions = make_engine(source).complete(requests)
+    texts = [tokenizer.decode(each.ids, skip_special_tokens=True).strip() for each in completions]
+    right = [text == str(answer) for text, answer in zip(texts, answers, strict=True)]
+    return np.reshape([right, [len(each.ids) for each in completions]], (2, args.size, args.samples))
 
 
-def first_line_reward(completions, answer, **columns):
-    return answer_reward([rf"\boxed{{{text.strip().partition(chr(10))[0]}}}" for text in completions], answer=answer)
+def live_groups_and_tokens(right, lengths, options, epochs, seed):
+    rng, live, tokens = np.random.default_rng(seed), 0, 0
 
+    def wins(rows, count):
+        nonlocal tokens
+        drawn = rows[:, None], rng.integers(right.shape[1], size=(len(rows), count))
+        tokens += lengths[drawn].sum()
+        return right[drawn].sum(1)
 
-def measure(pool, entry, args):
-    with tempfile.TemporaryDirectory() as folder:
-        config = SearchGRPOConfig(
-            folder,
-            **TRAINING | QUIET | ENTRIES[entry],
-            model_init_kwargs={"dtype": DTYPE},
-            per_device_train_batch_size=64,
-            max_steps=args.epochs * args.size // 8,
-            max_completion_length=10,
-            gradient_checkpointing=False,
-            seed=args.seed,
-        )
-        rows = make_pool(POOLS[pool], args.size, random.Random(args.seed))
-        trainer = SearchGRPOTrainer(args.model, first_line_reward, config, rows)
-        trainer.remove_callback(PrinterCallback)
-        trainer.train()
-    return trainer.progress
+    config = SearchGRPOConfig("unused", num_generations=GROUP, seed=seed, **options)
+    plan = PromptPlan(Dataset.from_dict({"prompt": [""] * len(right)}), config, PROMPTS)
+    for number in range(epochs * len(right) // PROMPTS):
+        batch = plan.batch(number, lambda rows: wins(rows, config.screening_rollouts))
+        plan.record(batch, won := wins(batch.rows, GROUP))
+        live += ((won > 0) & (won < GROUP)).sum()
+    return live, tokens
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--size", type=int, default=60)
-    parser.add_argument("--epochs", type=int, default=4)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--pools", nargs="+", default=list(POOLS), choices=POOLS)
-    parser.add_argument("--entries", nargs="+", default=list(ENTRIES), choices=ENTRIES)
+    parser.add_argument("--size", type=int, default=120)
+    parser.add_argument("--samples", type=int, default=24)
+    parser.add_argument("--epochs", type=int, nargs="+", default=[1, 4, 16])
+    parser.add_argument("--seeds", type=int, default=10)
     args = parser.parse_args()
-    for pool in args.pools:
-        first = None
-        for entry in args.entries:
-            progress = measure(pool, entry, args)
-            rate = 1000 * progress.live_groups / progress.generated_tokens
-            first = first or rate
-            print(
-                f"== {pool}, {entry}: {progress.live_groups / progress.groups:.0%} of groups live, "
-                f"{rate:.2f} for 1,000 tokens, {rate / first:.2f}x",
-                flush=True,
-            )
+    for pool, kinds in POOLS.items():
+        right, lengths = sample_pool(kinds, ModelSource(args.model, EngineConfig()), args)
+        for epochs in args.epochs:
+            first = None
+            for entry, options in ENTRIES.items():
+                runs = [live_groups_and_tokens(right, lengths, options, epochs, seed) for seed in range(args.seeds)]
+                live, tokens = np.mean(runs, axis=0)
+                first = first or live / tokens
+                share = live / (epochs * args.size)
+                print(f"== {pool}, {epochs} epochs, {entry}: {share:.0%} of groups live, {live / tokens / first:.2f}x")
 
 
 if __name__ == "__main__":

@@ -63,7 +63,9 @@ def kernel(request, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("kernel", "checkpointing"), [("cpu", False), ("gpu", False), ("gpu", True), ("masked", False)], indirect=["kernel"]
+    ("kernel", "checkpointing"),
+    [("cpu", False), ("gpu", False), ("gpu", True), ("masked", False)],
+    indirect=["kernel"],
 )
 def test_with_nothing_to_share_packing_adds_only_its_indices(kernel, checkpointing):
     extra = bytes_of(packs=True, checkpointing=checkpointing) - padded_bytes(checkpointing=checkpointing)
