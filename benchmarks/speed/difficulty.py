@@ -19,7 +19,7 @@ from trl_search.problems.reader import ProblemReader
 class Node:
     ids: list[int]
     visits: int = 0
-    children: list["Node"] = field(default_factory=list)
+    children: list[Node] = field(default_factory=list)
 
 
 class Baselines:
@@ -75,7 +75,7 @@ class Baselines:
     def six_samples(self, problems):
         for start in range(0, len(problems), self.per_batch):
             batch = [problem for problem in problems[start : start + self.per_batch] for _ in range(6)]
-            right = list(map(self.is_right, batch, self.sample(batch, [[]] * len(batch))))
+            right = list(map(self.is_right, batch, self.sample(batch, [[]] * len(batch)), strict=True))
             yield from (any(right[at : at + 6]) for at in range(0, len(batch), 6))
 
 

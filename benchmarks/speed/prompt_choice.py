@@ -77,7 +77,8 @@ def main():
                 live, tokens = np.mean(runs, axis=0)
                 first = first or live / tokens
                 share = live / (epochs * args.size)
-                print(f"== {pool}, {epochs} epochs, {entry}: {share:.0%} of groups live, {live / tokens / first:.2f}x")
+                ratio = live / tokens / first
+                print(f"== {pool}, {epochs} epochs, {entry}: {share:.0%} of groups live, {ratio:.2f}x", flush=True)
 
 
 if __name__ == "__main__":

@@ -147,7 +147,7 @@ def _evaluate(formula: str) -> Fraction | None:
     quoted = re.sub(r"[\d.]+", r"'\g<0>'", formula).replace("^", "**").replace("÷", "/")  # Floats are not exact.
     try:
         return _value(ast.parse(quoted, mode="eval").body)
-    except (SyntaxError, ValueError, ZeroDivisionError, RecursionError):
+    except SyntaxError, ValueError, ZeroDivisionError, RecursionError:
         return None
 
 

@@ -47,7 +47,7 @@ def _parse(text: str, real: bool) -> Any:
 
 def _same(given: Any, reference: Any) -> bool:
     if isinstance(given, sympy.MatrixBase) and isinstance(reference, sympy.MatrixBase):
-        return given.shape == reference.shape and all(map(_same, given, reference))
+        return given.shape == reference.shape and all(map(_same, given, reference, strict=True))
     if is_equation(given) or is_equation(reference):
         return isinstance(given, sympy.Eq) and isinstance(reference, sympy.Eq) and _same_equation(given, reference)
     return not _far_apart(given, reference) and verify(
@@ -56,7 +56,7 @@ def _same(given: Any, reference: Any) -> bool:
 
 
 def _same_equation(given: Any, reference: Any) -> bool:
-    if any(all(map(_same, sides, reference.args)) for sides in (given.args, given.args[::-1])):
+    if any(all(map(_same, sides, reference.args, strict=False)) for sides in (given.args, given.args[::-1])):
         return True
     # Math-Verify compares solutions, so any two equations that SymPy cannot solve would be the same.
     if not all(isinstance(side, sympy.Expr) and not side.is_Matrix for side in given.args + reference.args):

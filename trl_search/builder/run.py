@@ -80,7 +80,7 @@ class SearchRun:
             raise InputError(f"{self.path} has no {config!r}. Its configs are: {', '.join(features)}.")
         return Dataset.from_dict({column: [] for column in features[config]}, Features(features[config]))
 
-    def export(self, *, student: Any = None, **options: Any) -> "SearchRun":
+    def export(self, *, student: Any = None, **options: Any) -> SearchRun:
         """Write the datasets, the card and the report again, with other caps or thresholds if given.
 
         `student` is another model, or its tokenizer, that the `sft` and `dpo` rows are written for from now on. An
@@ -115,7 +115,7 @@ class SearchRun:
         answer_column: str | None = None,
         reward_threshold: float | list[float] | None = None,
         reward_timeout: float | None = None,
-    ) -> "SearchRun":
+    ) -> SearchRun:
         """Judge the stored rollouts again, with other rewards or with corrected `problems`, and export.
 
         `reward_func` is needed unless the run used the default one. If it fails, the old grading stays.

@@ -47,7 +47,7 @@ class Trackers:
         self._runs: list[Any] = []
         self._first_step = self._tokens = 0
 
-    def start(self, options: TrackingOptions, folder: Path, settings: "Settings", first_step: int) -> None:
+    def start(self, options: TrackingOptions, folder: Path, settings: Settings, first_step: int) -> None:
         self._first_step = first_step
         config = {"kind": settings.kind, "model": settings.public_model, **settings.options}
         run = {"project": options.project, "name": options.run_name or str(folder), "config": config}

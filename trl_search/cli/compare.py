@@ -41,7 +41,7 @@ def run_compare(argv: Sequence[str]) -> None:
     print(json.dumps(comparison.as_dict(), indent=2) if positional.json else comparison)
 
 
-def _describe(change: "Change", first: str) -> str:
+def _describe(change: Change, first: str) -> str:
     title = f"{change.run} {'won' if change.won else 'lost'} row {change.row} of {change.test_set}"
     sections = [
         (f"{title}, whose reference is {change.reference}", change.prompt),

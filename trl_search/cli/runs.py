@@ -78,7 +78,7 @@ def run_push(argv: Sequence[str]) -> None:
     print(f"Pushed to {run.push_to_hub(hub.hub_dataset_id, public=bool(hub.hub_public))}")
 
 
-def _open(command: str, argv: Sequence[str], *dataclass_types: type) -> tuple["SearchRun", *tuple[Any, ...]]:
+def _open(command: str, argv: Sequence[str], *dataclass_types: type) -> tuple[SearchRun, *tuple[Any, ...]]:
     parser = make_parser(command, *dataclass_types)
     parser.add_argument("run", help="The run's folder.")
     *parsed, positional = parse(parser, argv)

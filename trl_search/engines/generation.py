@@ -19,7 +19,7 @@ class Generation:
         self._tokenizer = tokenizer
 
     @property
-    def sampled(self) -> "array[int]":
+    def sampled(self) -> array[int]:
         return self.ids[len(self.request.ids) :]
 
     def identity(self) -> np.ndarray:

@@ -89,7 +89,7 @@ class _Rectangle:
         self.lengths = [length + 1 for length in self.lengths]
         return self
 
-    def keep(self, rows: list[int]) -> "_Rectangle":
+    def keep(self, rows: list[int]) -> _Rectangle:
         if len(rows) == len(self.lengths):
             return self
         self.cache.reorder_cache(torch.tensor(rows))
@@ -97,7 +97,7 @@ class _Rectangle:
         return self.join([_Rectangle(self.cache, lengths, shifts, self.logits)])
 
     @classmethod
-    def join(cls, parts: Sequence["_Rectangle"]) -> Self:
+    def join(cls, parts: Sequence[_Rectangle]) -> Self:
         """Takes over the first part's cache, and makes it exactly as wide as the longest row."""
         lengths = [length for part in parts for length in part.lengths]
         for layers in zip(*(part.cache.layers for part in parts), strict=True):

@@ -67,7 +67,7 @@ class Change:
     after: Answer
 
 
-def compare(*runs: Any) -> "Comparison":
+def compare(*runs: Any) -> Comparison:
     """Compare evaluations with the first of them, on the problems that all have scored.
 
     Args:

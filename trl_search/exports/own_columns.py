@@ -60,7 +60,7 @@ class OwnColumns:
                     schemas[name] = pa.unify_schemas([known, found], promote_options="permissive")
                     if "struct<>" in str(schemas[name].types):  # Parquet cannot hold an object with no fields.
                         self._as_text.add(name)
-                except (pa.ArrowException, OverflowError, UnicodeError):
+                except pa.ArrowException, OverflowError, UnicodeError:
                     self._as_text.add(name)
         return {
             name: TEXT if name in self._as_text else _decoded(Features.from_arrow_schema(schema))[name]

@@ -8,5 +8,6 @@ def text_table(rows: Sequence[Sequence[str]]) -> str:
     """The first column is flush left, and the others flush right. A row may lack its last cells."""
     widths = [max(map(len, column)) for column in zip_longest(*rows, fillvalue="")]
     return "\n".join(
-        "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip() for name, *cells in rows
+        "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:], strict=False)]).rstrip()
+        for name, *cells in rows
     )

@@ -33,7 +33,7 @@ class Identity:
     def name(self) -> str:
         return self.path.rpartition(":")[2]
 
-    def matches(self, other: "Identity") -> bool:
+    def matches(self, other: Identity) -> bool:
         unknown = None in (self.fingerprint, other.fingerprint)
         return self.name == other.name and (unknown or self.fingerprint == other.fingerprint)
 

@@ -76,7 +76,7 @@ class Rewards:
         functions: Any = reward_func if isinstance(reward_func, list | tuple) else [reward_func or answer_reward]
         thresholds = _thresholds(options.reward_threshold, len(functions))
         self.options = options
-        self.each = list(map(Reward, functions, thresholds))
+        self.each = list(map(Reward, functions, thresholds, strict=True))
         uses: Counter[str] = Counter()
         for reward in self.each:
             uses[reward.name] += 1
@@ -183,7 +183,7 @@ class Rewards:
         if error is None:
             try:
                 return reward.score(future.result())
-            except (TypeError, ValueError):
+            except TypeError, ValueError:
                 error = TypeError(
                     f"it must return a list with a number for each completion, not {future.result()!r:.80}"
                 )

@@ -58,7 +58,7 @@ def run_searches(
     journal: Journal | None = None,
     budget: Budget | None = None,
     may_start: Callable[[Collection[Search]], bool] = lambda open_searches: True,
-) -> Generator[Search, None, None]:
+) -> Generator[Search]:
     """Yield searches as they end. Problems start in order, while `may_start` agrees; started ones finish.
 
     Many problems are in flight, and each asks again as soon as its own rollouts are back.

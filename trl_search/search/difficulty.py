@@ -33,13 +33,13 @@ class _Slot:
     depth: int
     node: Node | None = None
     visits: int = 0
-    children: list["_Slot"] = field(default_factory=list)
+    children: list[_Slot] = field(default_factory=list)
 
 
 class _Search(Difficulty):
     """The paper's search on one problem. It is told each graded rollout in turn."""
 
-    def __init__(self, tree: Tree, strategy: "MCTSDifficulty"):
+    def __init__(self, tree: Tree, strategy: MCTSDifficulty):
         super().__init__()
         self.told = self.graded = 0
         self._root, self._strategy, self._rng = _Slot(0, tree.root), strategy, random.Random(tree.problem_id)
@@ -81,7 +81,7 @@ class _Search(Difficulty):
 class _SearchAgainstChance(_Search):
     """Where guesses often hit, a problem is solved only when its independent tries rule out guessing."""
 
-    def __init__(self, tree: Tree, strategy: "MCTSDifficulty"):
+    def __init__(self, tree: Tree, strategy: MCTSDifficulty):
         super().__init__(tree, strategy)
         self._odds, self._chance = 1.0, tree.chance
 

@@ -51,7 +51,7 @@ class Rollout:
 @dataclass(slots=True, eq=False)
 class Node:
     step: Step
-    parent: "Node | None" = field(default=None, repr=False)
+    parent: Node | None = field(default=None, repr=False)
     origin: int | None = None
     """The first rollout that passed through it."""
     depth: int = 0
@@ -66,7 +66,7 @@ class Node:
     """Wins that are fit to train on."""
     flaw: str | None = None
     """Why the right solution that ends here is not."""
-    children: dict[tuple[str, bool], "Node"] = field(default_factory=dict, repr=False)
+    children: dict[tuple[str, bool], Node] = field(default_factory=dict, repr=False)
     good_children: int = 0
     """Those with a sound win."""
     bad_children: int = 0
@@ -76,7 +76,7 @@ class Node:
     def score(self) -> float:
         return self.wins / self.visits
 
-    def path(self) -> list["Node"]:
+    def path(self) -> list[Node]:
         """The steps from the first to this one."""
         nodes, node = [], self
         while node.parent is not None:

@@ -33,7 +33,7 @@ class PagedCache:
     The pages in use are always the first ones, so that attention reads them where they lie.
     """
 
-    def __init__(self, like: "PagedCache | None" = None, max_pages: int = 1 << 30):
+    def __init__(self, like: PagedCache | None = None, max_pages: int = 1 << 30):
         """Without a cache to be `like`, it learns the layers' shapes in its first forward pass."""
         self.stores: list[torch.Tensor] = [torch.zeros_like(store[:1]) for store in like.stores] if like else []
         self.owners: list[PageTable] = []

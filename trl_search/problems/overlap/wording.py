@@ -40,7 +40,7 @@ class Wording(NamedTuple):
     """A hash of the images' pixels, or empty if there are no images."""
 
     @classmethod
-    def of(cls, problem: Problem, instruction: str = "") -> "Wording":
+    def of(cls, problem: Problem, instruction: str = "") -> Wording:
         """`instruction` is the one that was added to the problem when it was read."""
         text = problem.text.removesuffix(instruction)
         if len(problem.messages) > 1 and len(text) < 40 and not re.search(r"\d", text):
@@ -85,7 +85,7 @@ class Reading:
     images_key: str
 
     @classmethod
-    def of(cls, wording: Wording) -> "Reading":
+    def of(cls, wording: Wording) -> Reading:
         text, options = _split_options(plain(wording.text))
         codes, kinds = tokenize(options)
         words = array("I", sorted(set(codes))) or ()
@@ -95,7 +95,7 @@ class Reading:
     @classmethod
     def _joining(
         cls, sentences: list[Sentence], options: Sequence[int], option_math: Sequence[int], images_key: str
-    ) -> "Reading":
+    ) -> Reading:
         codes = array("I", [*chain.from_iterable(sentence.codes for sentence in sentences)])
         kinds = "".join([sentence.kinds for sentence in sentences])
         math = array("I", [codes[match.start()] for match in MATH.finditer(kinds)])
@@ -107,7 +107,7 @@ class Reading:
         for (start, end), asks in zip(pairwise(self.bounds), self.asks, strict=True):
             yield Sentence(tuple(self.codes[start:end]), self.kinds[start:end], bool(asks))
 
-    def without(self, is_extra: Callable[[Sentence], bool]) -> "Reading":
+    def without(self, is_extra: Callable[[Sentence], bool]) -> Reading:
         """Without such sentences at its start and end, unless nothing would be left."""
         sentences = list(self.sentences())
         needed = [number for number, sentence in enumerate(sentences) if not is_extra(sentence)]
@@ -115,7 +115,7 @@ class Reading:
             return self
         return self._joining(sentences[needed[0] : needed[-1] + 1], self.options, self.option_math, self.images_key)
 
-    def calculation(self) -> "Reading":
+    def calculation(self) -> Reading:
         """If it asks about a formula, or about numbers in several sentences, those sentences and the ones between."""
         with_numbers = sum(DIGITS in sentence.kinds for sentence in self.sentences())
         if any(self.asks) and with_numbers > (0 if OPERATOR in self.kinds else 1):

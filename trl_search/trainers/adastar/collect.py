@@ -63,7 +63,7 @@ class Collected(Tally):
             elif is_right:
                 self.too_long += 1
 
-    def add(self, other: "Collected") -> None:
+    def add(self, other: Collected) -> None:
         for name, value in vars(other).items():
             if isinstance(value, dict):
                 vars(self)[name] |= value
