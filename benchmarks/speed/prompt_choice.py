@@ -67,9 +67,10 @@ def main():
     parser.add_argument("--samples", type=int, default=24)
     parser.add_argument("--epochs", type=int, nargs="+", default=[1, 4, 16])
     parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--pools", nargs="+", default=list(POOLS), choices=POOLS)
     args = parser.parse_args()
-    for pool, kinds in POOLS.items():
-        right, lengths = sample_pool(kinds, ModelSource(args.model, EngineConfig()), args)
+    for pool in args.pools:
+        right, lengths = sample_pool(POOLS[pool], ModelSource(args.model, EngineConfig()), args)
         for epochs in args.epochs:
             first = None
             for entry, options in ENTRIES.items():

@@ -20,7 +20,7 @@ PREFILL_TOKENS = 4096
 PREFILL_STEPS = 3
 """A step with prefills cannot be replayed, and so takes as long as this many more steps that can."""
 
-WORTH_WAITING = 16
+WORTH_WAITING = 4
 """Shared tokens for which a row waits a step, to copy them from the row that is computing them."""
 
 
