@@ -134,6 +134,7 @@ def test_a_model_loaded_with_flash_attention_is_packed(architecture, flash_atten
 @pytest.mark.parametrize("checkpointing", [False, True])
 def test_cudnn_is_off_in_every_sdpa_call_and_in_those_of_the_backward_pass(checkpointing, monkeypatch):
     allowed, model = [], model_with_head("mistral")
+    torch.backends.cuda.enable_cudnn_sdp(True)  # Importing vLLM turns it off.
 
     def watch(*args, **kwargs):
         allowed.append(torch.backends.cuda.cudnn_sdp_enabled())

@@ -7,7 +7,7 @@ from trl_search.engines.base import Completion, Engine, Request
 
 
 class SteppedEngine(Engine):
-    """Runs on its caller's thread. On a thread of its own torch would start a second OpenMP ranks, and on a CPU the
+    """Runs on its caller's thread. On a thread of its own torch would start a second OpenMP team, and on a CPU the
     two teams slow each other by a third."""
 
     def __init__(self) -> None:
