@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import pytest
@@ -43,7 +44,8 @@ def launched():
     def run(self, words, options, log):
         stems.append(Path(words[2]).stem)
         try:
-            main(words)
+            with log.open("a") as output, redirect_stdout(output):
+                main(words)
         except SystemExit:
             return False
         return True
@@ -229,6 +231,14 @@ def test_bad_input_is_one_message_before_any_stage(flags, message, model_dir, tm
     with pytest.raises(SystemExit) as stop:
         main(["improve", *usual, *flags.split()])
     assert re.search(message, str(stop.value)) and not launched and not Path("out").exists()
+
+
+def test_a_dry_run_projects_the_search_and_writes_nothing(model_dir, tmp_path, capsys):
+    (file := tmp_path / "problems.jsonl").write_text("\n".join(map(json.dumps, problems(40))))
+    flags = {"model_name_or_path": model_dir, "dataset_name": file, "output_dir": tmp_path / "out", **SMALL}
+    main(["improve", "--dry_run", *(f"--{name}={value}" for name, value in flags.items())])
+    assert "26 problems to train on" in (printed := capsys.readouterr().out) and "sft rows" in printed
+    assert not (tmp_path / "out").exists()
 
 
 def test_what_no_other_process_could_load_is_refused(model_dir, tmp_path):

@@ -130,6 +130,12 @@ def test_other_rows_are_trained_on_as_given_and_keep_their_share_of_every_step(
     assert [each["examples_kept"] for each in iterations(trainer)] == [2, 2]
 
 
+def test_problems_that_are_never_solved_do_not_stop_the_other_rows(model_dir, tmp_path, tokenizer, caplog):
+    trainer = trainer_for(model_dir, tmp_path, mixed(), ScriptedEngine(solver(0)), max_steps=4)
+    seen = [text for batch in trained_batches(trainer) for text in texts(batch, tokenizer)]
+    assert len(set(seen)) == 8 == str(seen).count("When was") and "on given rows alone" in caplog.text
+
+
 def test_an_epoch_of_mixed_data_is_as_long_as_under_sft(model_dir, tmp_path):
     trainer = trainer_for(model_dir, tmp_path, mixed(), ScriptedEngine(), max_steps=-1, num_train_epochs=1)
     assert trainer.train().global_step == 6

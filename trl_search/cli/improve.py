@@ -12,6 +12,9 @@ from trl_search.options import option
 @dataclass
 class StartArguments:
     model_name_or_path: str | None = option(None, "The model to improve: a Hub id, a folder or a PEFT adapter.")
+    dry_run: bool = option(
+        False, "Make all checks, show the first prompts, and project the first search from a pilot."
+    )
 
 
 def run_improve(argv: Sequence[str]) -> None:
@@ -20,6 +23,7 @@ def run_improve(argv: Sequence[str]) -> None:
         raise InputError("`--model_name_or_path` is required.")
     problems = dataset.open()
 
+    from trl_search.improvement.dry_run import dry_run
     from trl_search.improvement.pipeline import improve
 
-    print(improve(start.model_name_or_path, problems, config))
+    print((dry_run if start.dry_run else improve)(start.model_name_or_path, problems, config))

@@ -40,7 +40,7 @@ def load_rows(name: str, config: str | None, split: str, streaming: bool) -> Any
 def load_prompts(
     name: str, config: str | None, split: str, streaming: bool, *, reading: Any, model: ModelSource, rewards: list[Any]
 ) -> Any:
-    """Rows with a `prompt` are taken as they are, as in `trl grpo`. Any others are read as a search reads problems."""
+    """What `trl grpo` could load is taken as it is. A single file, or rows with no `prompt`, are read as problems."""
     from datasets import Dataset
 
     from trl_search.exports.problem_rows import ProblemRows
@@ -48,7 +48,7 @@ def load_prompts(
     rows = open_rows(name, config, split, streaming)
     rows.items = rows.repeatable()
     first = next((row for row in rows.items if not isinstance(row, BadProblem)), {})
-    if "prompt" in first and reading == ProblemArguments():
+    if "prompt" in first and reading == ProblemArguments() and not Path(name).expanduser().is_file():
         return load_rows(name, config, split, streaming)
     graders = Rewards(list(filter(callable, rewards)) or _no_reward, RewardOptions())
     problems = ProblemSet(ProblemReader(rows, pick(ProblemConfig, vars(reading)), graders.reference_check))

@@ -5,21 +5,17 @@ from pathlib import Path
 from typing import Any
 
 from trl_search.builder.run import SearchRun
-from trl_search.engines.config import EngineConfig
 from trl_search.engines.model import ModelSource
 from trl_search.errors import InputError
 from trl_search.improvement import defaults
-from trl_search.improvement.checks import check_models, check_sections
+from trl_search.improvement.checks import prepare
 from trl_search.improvement.config import ImproveConfig
 from trl_search.improvement.launch import Launcher
-from trl_search.improvement.plan import Data, Plan, model_name
+from trl_search.improvement.plan import Data, Plan
 from trl_search.improvement.publish import Repositories, write_evidence
 from trl_search.improvement.result import START, Candidate, Improvement
 from trl_search.improvement.split import Split
 from trl_search.improvement.stages import Stage, Stages, claimed
-from trl_search.options import pick
-from trl_search.rewards.arguments import RewardArguments
-from trl_search.rewards.rewards import Rewards
 
 logger = logging.getLogger(__name__)
 
@@ -35,22 +31,14 @@ def improve(model: Any, problems: Any, config: ImproveConfig) -> Improvement:
         config ([`ImproveConfig`]):
             `output_dir` ends with `model/`, which loads with `from_pretrained`, and `report.html`.
     """
-    folder, start = Path(config.output_dir).expanduser().resolve(), model_name(model)
-    launcher, plan = Launcher(config.accelerate_config, config.num_processes), Plan(start, config)
-    split = Split(problems, config, Rewards(pick(RewardArguments, vars(config)).make(), config))
-    loading = {name: getattr(config, name) for name in ("model_revision", "trust_remote_code", "processor_kwargs")}
-    source = ModelSource(start, EngineConfig(**loading))
-    config.require_trackers()
-    check_models(source, plan, config, split)
-    check_sections(source, plan, config, split, launcher)
+    folder = Path(config.output_dir).expanduser().resolve()
+    source, launcher, plan, split = prepare(model, problems, config)
     repositories = Repositories(config) if config.push_to_hub else None
     with claimed(folder):
         stages = Stages(folder, launcher)
         if stages.needs_problems(split.fingerprint()):
             split.write(folder / "problems", source.is_plain)
-        logger.info(
-            "{train:,} problems to train on, {validation:,} to validate and {test:,} to test.".format(**split.sizes)
-        )
+        logger.info("%s", split)
         result = _Pipeline(source, config, plan, stages, launcher, split).run()
         write_evidence(result)
         if repositories:

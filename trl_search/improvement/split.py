@@ -74,6 +74,9 @@ class Split:
         tests = sum(len(part) for name, part in self.parts.items() if name.startswith("test/"))
         return {"train": len(self.parts["train"]), "validation": len(self.parts["validation"]), "test": tests}
 
+    def __str__(self) -> str:
+        return "{train:,} problems to train on, {validation:,} to validate and {test:,} to test.".format(**self.sizes)
+
     def fingerprint(self) -> str:
         digest = hashlib.sha256()
         for name, part in self.parts.items():

@@ -78,7 +78,7 @@ class Collected(Tally):
             "examples_too_long": self.too_long,
             "examples_flawed": self.flawed,
             "examples_started_inside": sum(example.given > 0 for example in self.examples),
-            "truncated_share": self.truncated / self.rollouts,
+            "truncated_share": self.truncated / max(1, self.rollouts),
             "generated_tokens": self.generated_tokens,
             "surplus_tokens": self.surplus_tokens,
         }

@@ -30,6 +30,7 @@ class Mix:
             taught = len(examples.problems)  # A stream's rows are counted before they are packed, so these are too.
         self.epoch_slots = taught + given_count
         self._share = Fraction(given_count, self.epoch_slots)
+        self.has_given_rows = given is not None
         self._order: tuple[int, np.ndarray] = -1, np.empty(0)
         self._stream: Iterator[tuple[int, Any]] = iter(())
         self._streamed = -1
@@ -43,10 +44,10 @@ class Mix:
         """This process's rows of a batch of `size` on each. Every process moves `state` on alike."""
         args, rows = self._args, []
         for place in range(size * args.world_size):
-            number, is_own = self._given_before(state.slots), place % args.world_size == args.process_index
-            state.slots += 1
-            if self._given_before(state.slots) > number:
-                rows += [self._given_row(number)] if is_own else []
+            is_own, state.slots = place % args.world_size == args.process_index, state.slots + 1
+            if self._given_before(state.slots) > self._given_before(state.slots - 1) or not state.examples:
+                rows += [self._given_row(state.given_slots)] if is_own else []
+                state.given_slots += 1
             else:
                 examples = self._next_examples(state)
                 rows += [self._examples.sequence(examples)] if is_own else []

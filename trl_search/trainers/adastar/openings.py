@@ -4,7 +4,7 @@ from trl_search.errors import BadProblem
 from trl_search.problems.problem import Problem
 from trl_search.sampling.policy import Policy
 from trl_search.search.reveal import LEAST, next_share, reveal
-from trl_search.trainers.adastar.rows import worked_solution
+from trl_search.trainers.adastar.kinds import worked_solution
 from trl_search.trainers.worked_solutions import opening_steps, prefix_ids
 
 FIRST_SHARE = next_share(0, pass_rate=0)

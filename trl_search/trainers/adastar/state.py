@@ -10,11 +10,11 @@ import numpy as np
 from trl_search.errors import InputError
 from trl_search.files import replacing
 from trl_search.search.queue import ProblemQueue
-from trl_search.trainers.adastar.collect import Example
+from trl_search.trainers.adastar.collect import Collected, Example
 
 FILE = "adastar_state.npz"
 FORMAT = 2
-"""Format 1 has no `slots` and `shares`, and its examples have no `ending` and `given`. Their defaults are right."""
+"""Format 1 has no slots and `shares`, and its examples have no `ending` and `given`. The defaults are right for it."""
 
 
 @dataclass
@@ -32,7 +32,9 @@ class AdaSTaRState:
     cursor: int = 0
     """Examples trained on in this iteration, by all processes."""
     slots: int = 0
-    """Sequences trained on in the whole run, by all processes. They decide which given row comes next."""
+    """Sequences trained on in the whole run, by all processes."""
+    given_slots: int = 0
+    """Those of them that were given rows."""
     shares: dict[str, float] = field(default_factory=dict)
     """How much of its worked solution a problem is shown next."""
     metrics: dict[str, float] = field(default_factory=dict)
@@ -46,6 +48,11 @@ class AdaSTaRState:
         return cls(
             ProblemQueue(np.random.default_rng(seed).permutation(count)), np.zeros(count, np.int32), fingerprint
         )
+
+    def begin_iteration(self, collected: Collected, last_step: int) -> None:
+        self.iteration, self.last_step = self.iteration + 1, last_step
+        self.examples, self.cursor, self.metrics = collected.examples, 0, collected.metrics()
+        self.trained_tokens_before = self.trained_tokens
 
     def save(self, checkpoint: Path) -> None:
         plain = {name: value for name, value in vars(self).items() if name not in ("queue", "times_trained")}

@@ -44,7 +44,7 @@ class Teaching:
         self._retry = Retry(args.num_tries, args.retry_only_failures, args.rationalize)
 
     def next_iteration(self, state: AdaSTaRState, needed: int, curriculum: Curriculum) -> Collected:
-        """Give `state` new examples. If the result has none, `max_empty_iterations` have found none."""
+        """Sample its examples, and move the queue on. Without any, `max_empty_iterations` rounds have found none."""
         args = self._args
         for _ in range(args.max_empty_iterations):
             state.rounds += 1
@@ -57,12 +57,9 @@ class Teaching:
         else:
             return collected
 
-        state.iteration += 1
         if args.sampler == "adastar":
-            state.queue.update(state.iteration, collected.win_rates, curriculum)
+            state.queue.update(state.iteration + 1, collected.win_rates, curriculum)
         random.Random(rollout_seed(args.seed, state.rounds)).shuffle(collected.examples)
-        state.examples, state.cursor, state.metrics = collected.examples, 0, collected.metrics()
-        state.trained_tokens_before = state.trained_tokens
         return collected
 
     def accuracy(self, problems: ProblemSet) -> float:

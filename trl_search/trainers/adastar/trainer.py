@@ -29,6 +29,7 @@ from trl_search.sampling.preview import log_first_problem
 from trl_search.search.queue import Curriculum, alpha_squared, no_curriculum
 from trl_search.trainers.adastar.config import as_adastar_config
 from trl_search.trainers.adastar.examples import ExampleRows, stand_in_rows, with_image_lists
+from trl_search.trainers.adastar.kinds import RowKinds
 from trl_search.trainers.adastar.mix import Mix
 from trl_search.trainers.adastar.openings import steps_of
 from trl_search.trainers.adastar.rows import RowSorter, SortedRows
@@ -109,7 +110,7 @@ class AdaSTaRTrainer(PackedSFTTrainer):
         engine = EngineConfig(model_revision=revision, trust_remote_code=args.trust_remote_code)
         model = ModelSource(arguments["model"], engine, arguments.get("processing_class"))
         takes_any_row = arguments.get("formatting_func") or (args.dataset_kwargs or {}).get("skip_prepare_dataset")
-        self._sorter = RowSorter(args, reward_func, model, bool(takes_any_row))
+        self._sorter = RowSorter(RowKinds(args, reward_func, model, bool(takes_any_row)))
         batch = args.train_batch_size * args.gradient_accumulation_steps * args.world_size
         most_read = args.max_steps * batch if args.max_steps > 0 else None
         rows = self._sorter.sort(arguments["train_dataset"], pick(ProblemConfig, vars(args)), most_read)
@@ -197,12 +198,16 @@ class AdaSTaRTrainer(PackedSFTTrainer):
         steps = min(args.steps_in(state.iteration + 1), self.state.max_steps - step)
         needed = self._mix.examples_needed(state, steps * self.get_total_train_batch_size(args))
         collected = self._teaching.next_iteration(state, needed, self.curriculum)
-        if not collected.examples:
+        if not collected.examples and not self._mix.has_given_rows:
             if step and args.save_strategy != "no":
                 self._save_checkpoint(self.model_wrapped, None)
             raise RunError(f"Stopped at step {step}: {collected.why_empty(args.max_empty_iterations)}")
-        state.last_step = step + steps
-        if self.is_world_process_zero():
+        state.begin_iteration(collected, last_step=step + steps)
+        if self.is_world_process_zero() and not collected.examples:
+            logger.warning(
+                "Training %d steps on given rows alone: %s", steps, collected.why_empty(args.max_empty_iterations)
+            )
+        elif self.is_world_process_zero():
             self._rows.save(state.examples, state.iteration, self._examples_folder)
             for example in state.examples[: args.num_completions_to_print]:
                 question = self._rows.problems[example.problem].text

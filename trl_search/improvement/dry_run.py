@@ -1,0 +1,31 @@
+"""What `improve` would do, with a dry run of its first stage that samples the training problems."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from trl_search.improvement.checks import prepare
+from trl_search.improvement.config import ImproveConfig
+from trl_search.improvement.defaults import BUILD, FEWEST_ROLLOUTS
+from trl_search.improvement.launch import Launcher
+from trl_search.improvement.stages import Stages
+
+
+def dry_run(model: Any, problems: Any, config: ImproveConfig) -> str:
+    """It writes nothing to `output_dir` or the Hub."""
+    start, _, plan, split = prepare(model, problems, config)
+    command = config.stage_names[0] if config.stage_names[0] != "grpo" else "eval"
+    searcher, usual = start.name, {}
+    if command == "build":
+        searcher = plan.teacher or searcher
+        usual = BUILD | ({"max_rollouts": FEWEST_ROLLOUTS} if config.max_total_tokens else {})
+    with tempfile.TemporaryDirectory() as name:
+        split.write((folder := Path(name)) / "problems", start.is_plain)
+        data = {"dataset_name": str(folder / "problems" / "train")}
+        stage = plan.stage(
+            "pilot", command, searcher, data, usual, dry_run=True, max_total_tokens=config.tokens_a_search
+        )
+        Stages(folder, Launcher(None, None)).run(stage)
+        projection = (folder / "logs" / "pilot.log").read_text(encoding="utf-8")
+    stages = f"Each of {config.num_rounds} rounds runs" if config.num_rounds > 1 else "It runs"
+    return f"{split}\n{stages} {', '.join(config.stage_names)}. This is for `{command}` alone:\n{projection.rstrip()}"
