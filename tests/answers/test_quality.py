@@ -121,6 +121,7 @@ def test_a_problem_may_have_an_arithmetic_of_its_own(question):
     [
         (Flaw.EMPTY_BOX, "52 + 18 = 70\n\\boxed{}"),
         (Flaw.EMPTY_BOX, r"\boxed{ \text{ } } It is 70."),
+        (Flaw.EMPTY_BOX, r"It is 70. \Boxed{}"),
         (Flaw.EMPTY_BOX, "It is 70. <answer> </answer>"),
         (Flaw.EMPTY_BOX, "It is 70.\n\n**Final answer:**"),
         (Flaw.EMPTY_BOX, "It is 70. Now put your final answer in the box."),

@@ -13,7 +13,7 @@ _FORMATS = [
         (r"""(?i)["'`“‘](?:\w+,? )?the (?:final |correct )?answer is""", r"the (?:final |correct )?answer is:?\s*\S"),
     ]
 ]
-_EMPTY = re.compile(r"\\(?:boxed|fbox) ?\{(?:\s|\\[,;! ]|\\text\{\s*\})*+(?:\}|\\boxed)|\\boxed(?![\s{a-z])")
+_EMPTY = re.compile(r"\\(?:[Bb]oxed|fbox) ?\{(?:\s|\\[,;! ]|\\text\{\s*\})*+(?:\}|\\boxed)|\\boxed(?![\s{a-z])")
 _EMPTY_TAGS = re.compile(r"<answer>\s*</answer>")
 _ECHO = re.compile(r"[Pp]ut your (?:final )?answer|Your (?:final )?(?:answer|response|solution) (?:should|must)")
 
