@@ -2,6 +2,8 @@
 
 import argparse
 import tempfile
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import numpy as np
 import trl
@@ -12,6 +14,7 @@ from benchmarks.hardware import DTYPE, TRAINING
 from benchmarks.speed.steps import QUIET, Clock, give_trl_our_head, in_own_process, peak_gib
 from trl_search.problems.config import ProblemConfig
 from trl_search.problems.reader import ProblemReader
+from trl_search.trainers.live_engine import colocating
 
 GROUP = 8
 ENTRIES = {
@@ -54,7 +57,11 @@ def measure(entry, args):
             gradient_checkpointing=False,
         )
         reward, clock = trl_search.answer_reward if args.dead is None else set_share_reward, Clock()
-        trainer = getattr(package, f"{name}Trainer")(args.model, reward, config, load_prompts(args), callbacks=[clock])
+        # So that TRL's vLLM gets the device's best precision too.
+        with colocating(SimpleNamespace(device=config.device, vllm_kwargs=None)) if args.vllm else nullcontext():
+            trainer = getattr(package, f"{name}Trainer")(
+                args.model, reward, config, load_prompts(args), callbacks=[clock]
+            )
         trainer.train()
     steps = trainer.state.log_history[: args.steps]
     dead, length = (

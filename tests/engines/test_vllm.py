@@ -197,6 +197,12 @@ def test_images_give_the_default_engines_greedy_output(mode, tmp_path):
             assert greedy(vlm, tmp_path / "b", rows, vllm_server_base_url=url) == expected
 
 
+def run_alone(code):
+    """In a process of its own, because a colocated vLLM takes over torch's process group."""
+    environment = os.environ | {"TORCH_COMPILE_DISABLE": "1"}
+    subprocess.run([sys.executable, "-c", code], env=environment, check=True, timeout=600)
+
+
 def train_and_compare(model, folder, server):
     options = tiny.QUIET | {"max_steps": 2, "initial_steps": 1, "learning_rate": 1e-2}
     options |= {"per_device_train_batch_size": 2, "max_completion_length": 100, "max_batch_size": 16}
@@ -221,12 +227,9 @@ def train_and_compare(model, folder, server):
 
 @pytest.mark.parametrize("mode", ["colocate", "server"])
 def test_adastar_samples_from_the_trained_weights(mode, model, tmp_path, request):
-    """In a process of its own, because a colocated vLLM takes over torch's process group."""
     arguments = model, str(tmp_path), request.getfixturevalue("server") if mode == "server" else None
     code = f"from tests.engines.test_vllm import train_and_compare; train_and_compare{arguments!r}"
-    subprocess.run(
-        [sys.executable, "-c", code], env=os.environ | {"TORCH_COMPILE_DISABLE": "1"}, check=True, timeout=600
-    )
+    run_alone(code)
 
 
 def test_adastar_under_fsdp_samples_from_a_server(model, server, tmp_path):
@@ -282,6 +285,14 @@ def grpo_and_compare(model, folder, server):
 def test_grpo_has_trls_gradient_and_can_start_inside_a_solution(mode, model, tmp_path, request):
     arguments = model, str(tmp_path), request.getfixturevalue("server") if mode == "server" else None
     code = f"from tests.engines.test_vllm import grpo_and_compare; grpo_and_compare{arguments!r}"
-    subprocess.run(
-        [sys.executable, "-c", code], env=os.environ | {"TORCH_COMPILE_DISABLE": "1"}, check=True, timeout=600
-    )
+    run_alone(code)
+
+
+def adastar_from_an_adapter(model, folder):
+    adapter = get_peft_model(AutoModelForCausalLM.from_pretrained(model), LoraConfig(init_lora_weights=False))
+    train_and_compare(tiny.save(f"{folder}/start", adapter, tiny.tokenizer()), folder, server=None)
+
+
+def test_a_colocated_vllm_loads_the_base_of_an_adapter_that_trains_on(model, tmp_path):
+    code = f"from tests.engines.test_vllm import adastar_from_an_adapter; adastar_from_an_adapter({model!r}, {str(tmp_path)!r})"
+    run_alone(code)

@@ -33,6 +33,7 @@ def test_dpo_starts_from_an_adapter_which_is_also_its_reference(model_dir, tmp_p
     trainer = BranchDPOTrainer(adapter, None, config, None, pairs, peft_config=LoraConfig())
     expected = AutoPeftModelForCausalLM.from_pretrained(adapter)(IDS).logits
     torch.testing.assert_close(trainer.model(IDS).logits, expected)
+    assert trainer.model.name_or_path == model_dir
     assert trainer.train().training_loss == pytest.approx(0.6931, abs=1e-3)
 
 

@@ -62,7 +62,7 @@ def _load_trainable(source: ModelSource, args: Any, loading: dict[str, Any], hub
     # ZeRO-3 gathers a layer's weights into one buffer, so they must have one type.
     widen = getattr(getattr(args, "deepspeed_plugin", None), "zero_stage", 0) != 3
     model = PeftModel.from_pretrained(base, source.name, is_trainable=True, autocast_adapter_dtype=widen, **hub)
-    model.name_or_path = source.name
+    model.adapter_name_or_path = source.name  # `name_or_path` stays the base's, which is what vLLM loads.
     return model
 
 

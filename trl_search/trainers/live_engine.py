@@ -16,6 +16,7 @@ from trl_search.engines.transformers import TransformersEngine
 from trl_search.engines.vllm import FIT, VLLMEngine, require_vllm, start_llm
 from trl_search.errors import InputError
 from trl_search.options import option
+from trl_search.precision import best_dtype
 
 
 @dataclass(kw_only=True)
@@ -57,6 +58,8 @@ def colocating(args: Any) -> Iterator[None]:
     from trl.generation import vllm_generation
 
     def start(**options: Any) -> Any:
+        if args.device.type == "cpu":  # vLLM would take the checkpoint's precision, even if that has to be emulated.
+            options["dtype"] = best_dtype(args.device)
         return start_llm(options | {"max_model_len": options["max_model_len"] or FIT}, args.vllm_kwargs)
 
     llm_class, vllm_generation.LLM = vllm_generation.LLM, start

@@ -62,7 +62,8 @@ class SavingMixin:
     def _remember(self, problems: Iterable[Wording]) -> None:
         """Note the problems that it trains on, after those that the model had been trained on."""
         if self.args.should_save:
-            write_trained_on(Path(self.args.output_dir), chain(read_trained_on(self.model.name_or_path), problems))
+            start = getattr(self.model, "adapter_name_or_path", self.model.name_or_path)
+            write_trained_on(Path(self.args.output_dir), chain(read_trained_on(start), problems))
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
         super().save_model(output_dir, _internal_call)  # type: ignore[misc]
