@@ -294,5 +294,4 @@ def adastar_from_an_adapter(model, folder):
 
 
 def test_a_colocated_vllm_loads_the_base_of_an_adapter_that_trains_on(model, tmp_path):
-    code = f"from tests.engines.test_vllm import adastar_from_an_adapter; adastar_from_an_adapter({model!r}, {str(tmp_path)!r})"
-    run_alone(code)
+    run_alone(f"from tests.engines.test_vllm import adastar_from_an_adapter as test; test{model, str(tmp_path)!r}")
