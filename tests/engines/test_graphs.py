@@ -72,11 +72,23 @@ def test_replayed_steps_give_the_same_rollouts_as_rows_come_and_go(architecture,
     assert Graph.replays > 50 and "without CUDA graphs" not in caplog.text
 
 
-def test_a_step_that_replays_wrongly_is_called_instead(with_graphs, monkeypatch, caplog):
+def refuse(graph, *args, **kwargs):
+    raise RuntimeError("not permitted when stream is capturing")
+
+
+@pytest.mark.parametrize(
+    ("method", "fault", "reason"),
+    [
+        ("replay", lambda graph: graph.calls[-1][-1].zero_(), "other logits"),
+        ("capture_begin", refuse, "not permitted"),
+    ],
+    ids=["wrong", "refused"],
+)
+def test_a_step_that_cannot_be_replayed_is_called_instead(method, fault, reason, with_graphs, monkeypatch, caplog):
     with_graphs()
-    monkeypatch.setattr(Graph, "replay", lambda graph: graph.calls[-1][-1].zero_())
+    monkeypatch.setattr(Graph, method, fault)
     replayer = graphs.Replayer(lambda inputs: inputs[0] * 2.0, torch.device("cpu"))
-    assert [replayer([np.array([n])]).item() for n in (1, 2)] == [2, 4] and "gave other logits" in caplog.text
+    assert [replayer([np.array([n])]).item() for n in (1, 2)] == [2, 4] and reason in caplog.text
 
 
 @pytest.mark.parametrize(("architecture", "fused"), [("llama", 5), ("qwen3", 9), ("gemma3_text", 0)])

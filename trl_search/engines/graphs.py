@@ -71,14 +71,11 @@ class Replayer:
             return expected
 
         output = self._outputs.setdefault(expected.shape, torch.empty_like(expected))
-        # Autocast's copies of the weights may be freed while the graph lives.
-        uncached = torch.autocast("cuda", enabled=torch.is_autocast_enabled("cuda"), cache_enabled=False)
-        with _on_recording_stream(self._device), uncached:
-            graph.capture_begin(self._pool, capture_error_mode="thread_local")
-            try:
-                output.copy_(self._step(split(inputs, arrays)))
-            finally:
-                graph.capture_end()
+        try:
+            self._capture(graph, split(inputs, arrays), output)
+        except RuntimeError as error:  # Not every kernel can be recorded.
+            self._give_up(f"recording a step failed ({error})")
+            return expected
         graph.replay()
         if (output - expected).float().norm() <= 0.05 * expected.float().norm():
             self._graphs[shapes] = _Graph(graph, inputs, output)
@@ -88,6 +85,16 @@ class Replayer:
             self._give_up("a replayed step gave other logits")
             expected = self._step(split(inputs, arrays))  # Overwrites what the replay has stored.
         return expected
+
+    def _capture(self, graph: torch.cuda.CUDAGraph, inputs: list[torch.Tensor], output: torch.Tensor) -> None:
+        # Autocast's copies of the weights may be freed while the graph lives.
+        uncached = torch.autocast("cuda", enabled=torch.is_autocast_enabled("cuda"), cache_enabled=False)
+        with _on_recording_stream(self._device), uncached:
+            graph.capture_begin(self._pool, capture_error_mode="thread_local")
+            try:
+                output.copy_(self._step(inputs))
+            finally:
+                graph.capture_end()
 
     def _give_up(self, reason: str) -> None:
         logger.warning("Sampling without CUDA graphs, which is slower: %s.", reason)
