@@ -1,9 +1,11 @@
 """`AdaSTaRTrainer` in the place of `SFTTrainer`: on ordinary data, and where only some rows are problems."""
 
 import json
+from pathlib import Path
 
 import pytest
 import torch
+import trl
 from datasets import Dataset, concatenate_datasets
 from peft import LoraConfig, get_peft_model
 from trl import SFTConfig, SFTTrainer
@@ -70,6 +72,7 @@ def marked_dir(tmp_path_factory):
         ("completion", {"completion_only_loss": False}, {}),
         ("completion", {"loss_type": "dft", "neftune_noise_alpha": 5.0}, {}),
         ("messages", {"eos_token": "<s>", "train_sampling_strategy": "group_by_length"}, {}),
+        ("messages", {"chat_template_path": str(Path(trl.__file__).parent / "chat_templates/qwen2_5.jinja")}, {}),
         ("messages", {}, {"peft_config": LoraConfig(lora_dropout=0.1)}),
         ("own columns", {"dataset_text_field": "body"}, {}),
         ("own columns", {}, {"formatting_func": lambda row: f"{row['body']} In short: {row['summary']}"}),
