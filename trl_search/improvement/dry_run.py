@@ -1,12 +1,13 @@
 """What `improve` would do, with a dry run of its first stage that samples the training problems."""
 
+import math
 import tempfile
 from pathlib import Path
 from typing import Any
 
 from trl_search.improvement.checks import prepare
 from trl_search.improvement.config import ImproveConfig
-from trl_search.improvement.defaults import BUILD, FEWEST_ROLLOUTS
+from trl_search.improvement.defaults import build_options
 from trl_search.improvement.launch import Launcher
 from trl_search.improvement.stages import Stages
 
@@ -18,7 +19,8 @@ def dry_run(model: Any, problems: Any, config: ImproveConfig) -> str:
     searcher, usual = start.name, {}
     if command == "build":
         searcher = plan.teacher or searcher
-        usual = BUILD | ({"max_rollouts": FEWEST_ROLLOUTS} if config.max_total_tokens else {})
+        # No length is known before the start is validated, so a budget gets the smallest trees.
+        usual = build_options(config.tokens_a_search, split.sizes["train"], mean_length=math.inf)
     with tempfile.TemporaryDirectory() as name:
         split.write((folder := Path(name)) / "problems", start.is_plain)
         data = {"dataset_name": str(folder / "problems" / "train")}

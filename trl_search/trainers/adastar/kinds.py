@@ -57,23 +57,29 @@ class RowKinds:
         return [grading.rollout.verdict is not Verdict.UNGRADED for grading in gradings]
 
     def _reference(self, row: dict[str, Any]) -> Any:
-        """That of a reference column if the rewards can use it, or else a completion that marks its final answer."""
-        for name in _reference_columns(tuple(row), self._args.answer_column):
-            with suppress(BadProblem):
-                if is_filled(reference := cell(row, name)):
-                    (self.rewards.reference_check or bool)(reference)
-                    return reference
+        """That of a reference column, or else a completion that marks its final answer."""
+        if (reference := self._column_reference(row)) is not None:
+            return reference
         reply = question_and_reply(row)[1]
         with suppress(BadProblem):
             if (statement := find_statement(reply)) and statement.marked and read_reference(reply):
                 return reply
         return None
 
+    def _column_reference(self, row: dict[str, Any]) -> Any:
+        """The first that the rewards can use."""
+        for name in _reference_columns(tuple(row), self._args.answer_column):
+            with suppress(BadProblem):
+                if is_filled(reference := cell(row, name)):
+                    (self.rewards.reference_check or bool)(reference)
+                    return reference
+        return None
+
     def with_reference(self, row: Row) -> Row:
         """Where the reader looks first, since another row may have that column."""
         if isinstance(row, BadProblem) or not (reply := question_and_reply(row)[1]):
             return row
-        if (reference := self._reference(row)) is not None and reference != reply:
+        if (reference := self._column_reference(row)) is not None and reference != reply:
             return row
         return row | {self._args.answer_column or "answer": reply}
 

@@ -117,10 +117,11 @@ def _select(rows: Rows, items: Iterable[Row], kept: Sequence[bool]) -> Any:
         return None
     if rows.dataset is not None and all(kept):
         return rows.dataset
-    chosen: Any = Reopened(lambda: (row for row, keep in zip(items, kept, strict=True) if keep))
+    chosen: Any = (row for row, keep in zip(items, kept, strict=True) if keep)
     if rows.dataset is not None:
         dataset = rows.dataset.select([number for number, keep in enumerate(kept) if keep])
     else:
+        chosen = list(chosen)
         names = dict.fromkeys(name for row in chosen for name in row)
         try:
             dataset = Dataset.from_dict({name: [row.get(name) for row in chosen] for name in names}, rows.features)
