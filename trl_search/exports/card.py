@@ -3,6 +3,7 @@
 import re
 import shlex
 from dataclasses import replace
+from functools import cache
 from importlib.resources import files as package_files
 from typing import Any
 
@@ -84,12 +85,17 @@ def _recipe(settings: Settings) -> dict[str, Any]:
 
 
 def render(template: str, **values: Any) -> str:
+    return _compiled(template).render(values)
+
+
+@cache
+def _compiled(template: str) -> jinja2.Template:
     environment = jinja2.Environment(
         trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined
     )
     environment.filters |= {"yaml": _yaml, "code": _inline_code, "block": _code_block, "number": "{:,}".format}
     source = package_files("trl_search.hub_cards").joinpath(template).read_text(encoding="utf-8")
-    return environment.from_string(source).render(values)
+    return environment.from_string(source)
 
 
 def _yaml(value: Any) -> str:

@@ -4,6 +4,7 @@ import heapq
 import io
 from collections import Counter
 from contextlib import closing
+from functools import cache
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -98,7 +99,11 @@ def _find_problem(record: Record, settings: Settings, wanted: str) -> Problem:
 
 def render_page(template: str, step_length: int | None, **values: Any) -> str:
     """With no `step_length`, no text loses its middle."""
+    return _environment(step_length).get_template(template).render(values)
 
+
+@cache
+def _environment(step_length: int | None) -> jinja2.Environment:
     def clip(text: str, limit: int | None = None) -> str:
         return _clip(text, limit or step_length) if step_length else text.strip()
 
@@ -119,7 +124,7 @@ def render_page(template: str, step_length: int | None, **values: Any) -> str:
         "thumbnail": _thumbnail,
     }
     environment.globals |= {"flaws": REASONS, "whole": not step_length}
-    return environment.get_template(template).render(values)
+    return environment
 
 
 def _chain(node: Node) -> list[Node]:
