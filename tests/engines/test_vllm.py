@@ -204,6 +204,7 @@ def run_alone(code):
 
 
 def train_and_compare(model, folder, server):
+    torch.manual_seed(0)
     options = tiny.QUIET | {"max_steps": 2, "initial_steps": 1, "learning_rate": 1e-2}
     options |= {"per_device_train_batch_size": 2, "max_completion_length": 100, "max_batch_size": 16}
     options |= {"vllm_server_base_url": server} if server else {"vllm_kwargs": SMALL_CACHE}
@@ -289,6 +290,7 @@ def test_grpo_has_trls_gradient_and_can_start_inside_a_solution(mode, model, tmp
 
 
 def adastar_from_an_adapter(model, folder):
+    torch.manual_seed(1)  # Under one random adapter in four, two steps do not change the greedy output.
     adapter = get_peft_model(AutoModelForCausalLM.from_pretrained(model), LoraConfig(init_lora_weights=False))
     train_and_compare(tiny.save(f"{folder}/start", adapter, tiny.tokenizer()), folder, server=None)
 

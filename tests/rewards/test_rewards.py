@@ -169,8 +169,9 @@ def test_so_does_an_async_one(fault, model_dir, tmp_path):
 
 def test_an_interrupt_ends_the_process_while_a_reward_hangs():
     script = """
-import time
+import signal, time
 from trl_search.rewards.calls import Calls
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs start with it ignored.
 future = Calls(1).on_a_thread(lambda: (print(flush=True), time.sleep(600)), 600)
 future.result()
 """
