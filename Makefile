@@ -5,7 +5,7 @@ TORCH ?=
 GPU_PYTHON ?=
 GPU_FLAGS ?=
 
-# The tests that need vLLM, longest first, and then those that lean most on transformers.
+# The tests that need vLLM, and then those that lean most on transformers.
 WITH_VLLM = engines/test_vllm.py builder/test_progress_in_vllm.py
 WITH_VLLM += engines/test_transformers.py engines/test_chat.py builder/test_images.py packing/test_attention.py
 WITH_VLLM += trainers/test_adastar.py trainers/test_adapters.py trainers/test_branch_dpo.py trainers/grpo/test_exact.py
@@ -16,7 +16,7 @@ demo: .venv/installed
 	.venv/bin/trl-search build --config recipes/fastmcts/smollm2-360m-cpu/build.yaml
 
 test: .venv/installed-dev
-	.venv/bin/pytest -n auto --maxprocesses 4 --dist loadfile
+	.venv/bin/pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/installed-dev
 	.venv/bin/ruff check .
@@ -25,7 +25,7 @@ lint: .venv/installed-dev
 
 # vLLM holds transformers back, so this environment also runs some other tests on the oldest version that we allow.
 test-vllm: .venv-vllm/installed
-	.venv-vllm/bin/pytest -n 2 --dist loadfile --no-loadscope-reorder -m "not launch" $(addprefix tests/,$(WITH_VLLM))
+	.venv-vllm/bin/pytest -m "not launch" $(addprefix tests/,$(WITH_VLLM))
 
 test-gpu: $(if $(GPU_PYTHON),,.venv/installed)
 	$(or $(GPU_PYTHON),.venv/bin/python) -m benchmarks.gpu $(GPU_FLAGS)

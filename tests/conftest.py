@@ -2,6 +2,7 @@ import logging
 import os
 import socket
 import time
+from unittest import mock
 from urllib.parse import urlsplit
 
 # The Hub's clients know only this address on loopback, which is held here and answers only while a test serves it.
@@ -16,10 +17,16 @@ os.environ["HF_HUB_ETAG_TIMEOUT"] = "10"
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import pytest  # noqa: E402
+import torch  # noqa: E402
 
 from tests import tiny  # noqa: E402
 from tests.exports.hub import TOKEN, Hub  # noqa: E402
 from tests.stand_in import serve  # noqa: E402
+
+
+def pytest_collection_modifyitems(items):
+    """The tests that launch processes take longest, so they go first, and the workers finish together."""
+    items.sort(key=lambda item: item.get_closest_marker("launch") is None)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -27,6 +34,19 @@ def datasets_cache(tmp_path_factory):
     import datasets
 
     datasets.config.HF_DATASETS_CACHE = os.environ["HF_DATASETS_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_collection_before_training():
+    """accelerate runs the garbage collector before each training, which takes longer than training a tiny model."""
+    with mock.patch("accelerate.utils.memory.gc"):
+        yield
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    """Random weights do not depend on which tests ran before."""
+    torch.manual_seed(0)
 
 
 @pytest.fixture(autouse=True)
