@@ -6,8 +6,8 @@ from benchmarks.gpu.measure import Meter, ratios
 from benchmarks.gpu.models import random_ids
 from tests import tiny
 from trl_search import EngineConfig
-from trl_search.engines.architecture import without_cudnn_attention
 from trl_search.engines.base import Request, Sampling
+from trl_search.engines.cudnn import without_cudnn_attention
 from trl_search.engines.model import ModelSource
 from trl_search.engines.transformers import TransformersEngine
 

@@ -1,3 +1,5 @@
+from contextlib import ExitStack
+
 import pytest
 import torch
 from peft import LoraConfig, PromptTuningConfig, get_peft_model
@@ -8,6 +10,7 @@ from tests.engines.sampled import engine_for, varied_requests
 from trl_search import EngineConfig
 from trl_search.engines import memory, padded, transformers
 from trl_search.engines.base import Images, Request, Sampling
+from trl_search.engines.cudnn import without_cudnn_attention
 from trl_search.engines.generation import Generation
 from trl_search.engines.model import ModelSource
 from trl_search.engines.paged import batch as continuous
@@ -155,6 +158,16 @@ def test_attention_never_runs_on_cudnn():
     model.model.norm.register_forward_hook(lambda *_: allowed.add(torch.backends.cuda.cudnn_sdp_enabled()))
     engine_for(model).complete(varied_requests(count=3))
     assert allowed == {False} and torch.backends.cuda.cudnn_sdp_enabled()
+
+
+def test_cudnn_stays_off_until_the_last_of_two_overlapping_engines_is_done():
+    """As when a judge samples on a reward's thread."""
+    torch.backends.cuda.enable_cudnn_sdp(True)
+    with ExitStack() as judge:
+        with without_cudnn_attention():
+            judge.enter_context(without_cudnn_attention())
+        assert not torch.backends.cuda.cudnn_sdp_enabled()
+    assert torch.backends.cuda.cudnn_sdp_enabled()
 
 
 @pytest.mark.parametrize("architecture", ["llama", "lfm2"])

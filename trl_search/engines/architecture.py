@@ -1,12 +1,10 @@
 """What paging and packing need to know about a model, and how they run it."""
 
 import inspect
-from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
 
 import torch
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 _ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
 
@@ -28,13 +26,6 @@ def trial_tolerance(model: Any, rounded: float) -> float:
     """The relative error that a trial may show: `rounded` unless the model computes in float32."""
     exact = model.dtype == torch.float32 and not torch.is_autocast_enabled(model.device.type)
     return 1e-3 if exact else rounded
-
-
-def without_cudnn_attention() -> AbstractContextManager[Any]:
-    """cuDNN builds a graph for every new shape, and our shapes seldom come twice."""
-    return sdpa_kernel(
-        [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH, SDPBackend.OVERRIDEABLE]
-    )
 
 
 def run_forward(model: Any, past: Any, inputs: dict[str, Any], logits_to_keep: int = 1) -> torch.Tensor:

@@ -10,13 +10,9 @@ from typing import Any
 import torch
 from transformers import GenerationConfig
 
-from trl_search.engines.architecture import (
-    layers_outside_attention,
-    trial_tolerance,
-    without_adapter,
-    without_cudnn_attention,
-)
+from trl_search.engines.architecture import layers_outside_attention, trial_tolerance, without_adapter
 from trl_search.engines.base import Completion, Request, Sampling
+from trl_search.engines.cudnn import without_cudnn_attention
 from trl_search.engines.drawing import EXTRA_OPTIONS, require_extra_in_range
 from trl_search.engines.fixed import FixedBatch
 from trl_search.engines.generation import Generation

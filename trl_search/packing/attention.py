@@ -21,7 +21,7 @@ from transformers.masking_utils import ALL_MASK_ATTENTION_FUNCTIONS, causal_mask
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 from transformers.utils.generic import is_flash_attention_requested
 
-from trl_search.engines.architecture import without_cudnn_attention
+from trl_search.engines.cudnn import without_cudnn_attention
 from trl_search.packing.cpu_attention import CPUPathAttention
 from trl_search.packing.pack import Pack
 
