@@ -10,7 +10,7 @@ WITH_VLLM = engines/test_vllm.py builder/test_progress_in_vllm.py
 WITH_VLLM += engines/test_transformers.py engines/test_chat.py builder/test_images.py packing/test_attention.py
 WITH_VLLM += trainers/test_adastar.py trainers/test_adapters.py trainers/test_branch_dpo.py trainers/grpo/test_exact.py
 
-.PHONY: demo test lint test-vllm test-gpu
+.PHONY: demo test lint test-vllm test-thorough test-gpu
 
 demo: .venv/installed
 	.venv/bin/trl-search build --config recipes/fastmcts/smollm2-360m-cpu/build.yaml
@@ -25,7 +25,11 @@ lint: .venv/installed-dev
 
 # vLLM holds transformers back, so this environment also runs some other tests on the oldest version that we allow.
 test-vllm: .venv-vllm/installed
-	.venv-vllm/bin/pytest -m "not launch" $(addprefix tests/,$(WITH_VLLM))
+	.venv-vllm/bin/pytest -m "not launch and not thorough" $(addprefix tests/,$(WITH_VLLM))
+
+test-thorough: .venv/installed-dev .venv-vllm/installed
+	.venv/bin/pytest -m "thorough and not vllm"
+	.venv-vllm/bin/pytest -m thorough tests/engines/test_vllm.py
 
 test-gpu: $(if $(GPU_PYTHON),,.venv/installed)
 	$(or $(GPU_PYTHON),.venv/bin/python) -m benchmarks.gpu $(GPU_FLAGS)

@@ -26,6 +26,10 @@ ENVIRONMENT = {
 }
 
 
+def thorough(*values):
+    return pytest.param(*values, marks=pytest.mark.thorough)
+
+
 def only_rank_zero_succeeds(completions, **columns):
     return tiny.coin_reward(completions) if os.environ.get("RANK", "0") == "0" else [0.0]
 
@@ -77,7 +81,7 @@ def test_a_build_survives_a_dead_rank_and_a_change_in_the_number_of_processes(mo
     assert SearchRun(tmp_path / "two").rollouts.to_list() == SearchRun(tmp_path / "one").rollouts.to_list()
 
 
-@pytest.mark.parametrize("command", ["filter", "eval"])
+@pytest.mark.parametrize("command", [thorough("filter"), "eval"])
 def test_a_rank_with_no_problem_waits_for_the_other(command, model_dir, tmp_path):
     succeeded(launch("ddp", command, *search_flags(model_dir, tmp_path, 1), "--output_dir", tmp_path / "run"))
     assert SearchRun(tmp_path / "run").stats["problems"] == 1
@@ -100,7 +104,7 @@ entry.run()
     assert (result.returncode, "closed" in result.stdout, "teardown" in result.stdout) == (code, True, code != 0)
 
 
-@pytest.mark.parametrize("config", ["cpu", "single_gpu"])
+@pytest.mark.parametrize("config", ["cpu", thorough("single_gpu")])
 def test_one_process_runs_a_recipe(config, model_dir, tmp_path):
     recipe = ["--config", "recipes/fastmcts/smollm2-360m-cpu/build.yaml", *search_flags(model_dir, tmp_path, 2)]
     succeeded(launch(config, "build", *recipe, "--output_dir", tmp_path / "run", processes=1))
@@ -146,13 +150,16 @@ def test_the_slurm_script_starts_as_many_processes_as_the_gpus_allow(words, outc
 
 
 SETUPS = [
-    ("adastar", "ddp", False),
-    ("adastar", "zero2", False),
     ("adastar", "zero3", False),
-    ("adastar", "zero3", True),
+    ("dpo", "zero2", True),
+    ("dpo", "fsdp2", True),
+    thorough("adastar", "ddp", False),
+    thorough("adastar", "zero2", False),
+    thorough("adastar", "zero3", True),
+    thorough("dpo", "ddp", False),
+    thorough("dpo", "zero3", False),
+    thorough("dpo", "fsdp2", False),
 ]
-SETUPS += [("dpo", "ddp", False), ("dpo", "zero2", True), ("dpo", "zero3", False)]
-SETUPS += [("dpo", "fsdp2", False), ("dpo", "fsdp2", True)]
 """DPO with LoRA under ZeRO-3 is a stage in the test of `improve`."""
 
 

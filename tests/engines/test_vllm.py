@@ -18,7 +18,7 @@ from trl import GRPOConfig, GRPOTrainer
 
 from benchmarks.serving import vllm_counts, vllm_server
 from tests import tiny
-from tests.cli.test_launch import launch, search_flags, succeeded
+from tests.cli.test_launch import launch, search_flags, succeeded, thorough
 from tests.fakes import problems
 from tests.trainers.grpo import twins
 from trl_search import (
@@ -143,6 +143,7 @@ def test_a_server_with_another_vocabulary_is_refused(model, server):
         make_engine(ModelSource(model, EngineConfig(vllm_server_base_url=server), other))
 
 
+@pytest.mark.thorough
 def test_two_servers_share_a_run_and_one_finishes_it_when_the_other_is_killed(model, server, tmp_path):
     """The one that is killed is data-parallel."""
 
@@ -181,7 +182,7 @@ def test_its_chat_endpoint_serves_as_a_chat_only_api_and_as_a_judge(verdict, mod
     assert run.stats["prompt_tokens"] == greedy(model, tmp_path / "b")[1]
 
 
-@pytest.mark.parametrize("mode", ["colocate", "server"])
+@pytest.mark.parametrize("mode", ["colocate", thorough("server")])
 def test_images_give_the_default_engines_greedy_output(mode, tmp_path):
     vlm = tiny.save(tmp_path / "vlm", *tiny.vision_model(initializer_range=0.1, **SHAPE))
     red, blue = tiny.picture("red"), tiny.picture("blue")
@@ -226,13 +227,14 @@ def train_and_compare(model, folder, server):
     assert trainer.adastar.iteration == 2
 
 
-@pytest.mark.parametrize("mode", ["colocate", "server"])
+@pytest.mark.parametrize("mode", ["colocate", thorough("server")])
 def test_adastar_samples_from_the_trained_weights(mode, model, tmp_path, request):
     arguments = model, str(tmp_path), request.getfixturevalue("server") if mode == "server" else None
     code = f"from tests.engines.test_vllm import train_and_compare; train_and_compare{arguments!r}"
     run_alone(code)
 
 
+@pytest.mark.thorough
 def test_adastar_under_fsdp_samples_from_a_server(model, server, tmp_path):
     flags = ["--model_name_or_path", model, *search_flags(model, tmp_path, 8)[2:4], "--output_dir", tmp_path / "out"]
     flags += ["--use_vllm", "--vllm_server_base_url", server, "--reward_func", "tests.tiny.coin_reward", "--use_peft"]
@@ -295,5 +297,6 @@ def adastar_from_an_adapter(model, folder):
     train_and_compare(tiny.save(f"{folder}/start", adapter, tiny.tokenizer()), folder, server=None)
 
 
+@pytest.mark.thorough
 def test_a_colocated_vllm_loads_the_base_of_an_adapter_that_trains_on(model, tmp_path):
     run_alone(f"from tests.engines.test_vllm import adastar_from_an_adapter as test; test{model, str(tmp_path)!r}")

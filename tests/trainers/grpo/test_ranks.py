@@ -8,7 +8,7 @@ from accelerate.utils import gather_object
 from safetensors.torch import load_file
 
 from tests import tiny
-from tests.cli.test_launch import launch, succeeded
+from tests.cli.test_launch import launch, succeeded, thorough
 from tests.trainers.grpo.twins import OPTIONS, Ours, Theirs, prompts, reward
 from trl_search import SearchGRPOConfig, SearchGRPOTrainer
 
@@ -33,7 +33,7 @@ def on_each_rank(model, folder, setup):
 
 
 @pytest.mark.launch
-@pytest.mark.parametrize("setup", ["ddp", "zero3"])
+@pytest.mark.parametrize("setup", [thorough("ddp"), "zero3"])
 def test_two_ranks(setup, model_dir, tmp_path):
     succeeded(launch(setup, model_dir, tmp_path, setup, module="tests.trainers.grpo.test_ranks"))
     start, theirs, ours = (
