@@ -1,0 +1,1 @@
+"""A task and a model that are small enough for many seeds."""

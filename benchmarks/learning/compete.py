@@ -1,0 +1,121 @@
+"""What each entry spends to reach a held-out accuracy, against the first entry, on paired seeds."""
+
+import argparse
+import json
+import logging
+import math
+import os
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache, partial
+from itertools import product
+from multiprocessing import get_context
+from pathlib import Path
+
+import numpy as np
+import yaml
+
+from benchmarks.learning.costs import Point, cost_to_reach, geometric_mean
+
+SEEDS, TUNING_SEEDS = range(8), [100]
+
+
+def parse_arguments(argv=None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="With POOL-train.jsonl, POOL-tune.jsonl and POOL-test.jsonl.")
+    parser.add_argument("pool")
+    parser.add_argument("entries", nargs="+", help="A name from `entries/`, and its settings: `rejection:rate=0.001`.")
+    parser.add_argument("--tune", action="store_true", help="Use the tuning problems, and another seed.")
+    parser.add_argument("--seeds", type=int, nargs="+")
+    parser.add_argument("--model", help="By default the folder's.")
+    parser.add_argument("--instruction", default="")
+    parser.add_argument("--max_completion_length", type=int, default=48)
+    parser.add_argument("--max_problems", type=int, default=4000)
+    parser.add_argument("--errors_mended", type=float, default=0.5, help="The target: this share of the start's.")
+    parser.add_argument("--most_flops", type=float, default=1e12, help="A run that has spent this never arrives.")
+    parser.add_argument("--workers", type=int, default=os.process_cpu_count(), help="Runs at once, a thread each.")
+    args = parser.parse_args(argv)
+    args.seeds = args.seeds or (TUNING_SEEDS if args.tune else SEEDS)
+    return args
+
+
+def curve(args: argparse.Namespace, entry: str, seed: int) -> list[Point]:
+    """From the start's accuracy on. It is kept in the folder, and not run a second time."""
+    own = {name: str(value) for name, value in vars(args).items() if name not in ("entries", "seeds", "workers")}
+    key, log = own | {"entry": entry, "seed": seed}, args.folder / "curves.jsonl"
+    for line in map(json.loads, log.read_bytes().splitlines() if log.exists() else ()):
+        if line["key"] == key:
+            return [Point(*point) for point in line["points"]]
+    points = _run(args, entry, seed)
+    with log.open("a") as lines:
+        print(json.dumps({"key": key, "points": points}), file=lines)
+    print(entry, seed, *(f"{each.accuracy:.0%}@{each.flops:.2g}/{each.seconds:.0f}s" for each in points), flush=True)
+    return points
+
+
+def _run(args: argparse.Namespace, entry: str, seed: int) -> list[Point]:
+    from benchmarks.learning.entries import ENTRIES
+    from benchmarks.learning.meter import Meter
+    from benchmarks.learning.trial import Setting, Trial
+
+    name, _, settings = entry.partition(":")
+    options = {key: yaml.safe_load(value) for key, value in (each.split("=") for each in settings.split(",") if each)}
+    setting = Setting(
+        args.model or str(args.folder / "model"),
+        args.folder / f"{args.pool}-train.jsonl",
+        args.folder / f"{args.pool}-{'tune' if args.tune else 'test'}.jsonl",
+        args.max_problems,
+        args.instruction,
+        args.max_completion_length,
+    )
+    parameters, start = _start(setting)
+    with tempfile.TemporaryDirectory() as folder, Meter(parameters) as meter:
+        trial = Trial(setting, seed, target(start, args), args.most_flops, Path(folder), meter)
+        ENTRIES[name](trial, **options)
+    return [Point(0, 0, start), *trial.points]
+
+
+@cache
+def _start(setting) -> tuple[int, float]:
+    model = setting.load_model()
+    return model.num_parameters(), setting.accuracy(model)
+
+
+def target(start: float, args: argparse.Namespace) -> float:
+    return start + args.errors_mended * (1 - start)
+
+
+def table(curves: dict[str, list[list[Point]]], goal: float) -> str:
+    """A ratio is over the seeds on which both entries arrived."""
+    lines = ["| Entry | Arrived | Best accuracy | FLOPs | Share of the first's | Seconds | Share of the first's |"]
+    lines.append("|---|---:|---:|---:|---:|---:|---:|")
+    for entry, seeds in curves.items():
+        best = [max(point.accuracy for point in points[1:]) for points in seeds]
+        cells = [f"`{entry}`", f"{sum(each >= goal for each in best)} of {len(best)}", f"{np.mean(best):.1%}"]
+        for unit in ("flops", "seconds"):
+            own, first = ([cost_to_reach(goal, each, unit) for each in runs] for runs in (seeds, next(iter(curves.values()))))
+            costs = list(filter(math.isfinite, own))
+            ratios = [ours / theirs for ours, theirs in zip(own, first, strict=True) if max(ours, theirs) < math.inf]
+            cells += [f"{geometric_mean(costs).mean:.3g}" if costs else "", str(geometric_mean(ratios)) if ratios else ""]
+        lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines)
+
+
+def _quiet_worker() -> None:
+    os.environ |= {"OMP_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false", "TQDM_DISABLE": "1"}
+    os.environ |= {"HF_DATASETS_DISABLE_PROGRESS_BARS": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
+    logging.disable(logging.WARNING)
+
+
+def main():
+    args = parse_arguments()
+    jobs = list(product(args.seeds, args.entries))
+    with ProcessPoolExecutor(args.workers, get_context("spawn"), _quiet_worker) as pool:
+        done = dict(zip(jobs, pool.map(partial(curve, args), *zip(*(job[::-1] for job in jobs), strict=True)), strict=True))
+    curves = {entry: [done[seed, entry] for seed in args.seeds] for entry in args.entries}
+    start = done[jobs[0]][0].accuracy
+    print(f"\nFrom {start:.1%} to {target(start, args):.1%}:\n\n{table(curves, target(start, args))}")
+
+
+if __name__ == "__main__":
+    main()
