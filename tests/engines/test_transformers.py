@@ -5,10 +5,11 @@ import torch
 from peft import LoraConfig, PromptTuningConfig, get_peft_model
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
+from benchmarks.learning.clock.__main__ import make_tokenizer
 from tests import tiny
 from tests.engines.sampled import engine_for, varied_requests
 from trl_search import EngineConfig
-from trl_search.engines import memory, padded, transformers
+from trl_search.engines import layers, memory, padded, transformers
 from trl_search.engines.base import Images, Request, Sampling
 from trl_search.engines.cudnn import without_cudnn_attention
 from trl_search.engines.generation import Generation
@@ -73,6 +74,18 @@ def test_a_finished_row_is_replaced_at_the_next_token(architecture):
     while engine.work():
         done.append(sum(future.done() for future in futures))
     assert done == [0, 0, 0, 1, 1, 1, 1, 2, 2, 2, 2, 4]
+
+
+def test_a_vocabulary_that_cannot_spell_the_trial_is_still_paged(caplog):
+    tokenizer = make_tokenizer()
+    source = ModelSource(tiny.model(vocab_size=len(tokenizer)), EngineConfig(), tokenizer)
+    assert len(TransformersEngine(source).complete([Request([20, 30], 3, 0, Sampling())])[0].ids) == 3
+    assert "padded batches" not in caplog.text
+
+
+def test_layers_that_are_large_enough_to_pack_give_generates_output(monkeypatch):
+    monkeypatch.setattr(layers, "WORTH_PACKING", 0)
+    assert_same_as_generate(tiny.model("qwen2"))
 
 
 def test_a_layer_that_mixes_tokens_in_secret_is_found_by_trial(caplog):

@@ -10,6 +10,9 @@ from torch.nn.functional import linear, rms_norm
 
 from trl_search.engines.memory import free_memory
 
+WORTH_PACKING = 1 << 16
+"""Weights in a layer. For fewer, a call of oneDNN takes longer than the product."""
+
 Forward = Callable[[torch.Tensor], torch.Tensor]
 
 
@@ -22,7 +25,7 @@ def faster_layers(model: Any, rows: int) -> Iterator[None]:
     if model.device.type == "cuda":
         faster = _fused_norms(layers) | _cast_linears(linears, model.device)
     elif model.device.type == "cpu":
-        faster = _packed_linears(linears, rows)
+        faster = _packed_linears([layer for layer in linears if layer.weight.numel() >= WORTH_PACKING], rows)
     with ExitStack() as undo:
         for layer, forward in faster.items():
             layer.forward = forward

@@ -28,6 +28,8 @@ from trl_search.errors import RunError
 
 logger = logging.getLogger(__name__)
 
+TRIAL_TOKENS = 8
+
 MakeBatch = Callable[[int], ContinuousBatch | PaddedBatch | FixedBatch]
 
 
@@ -92,7 +94,7 @@ class TransformersEngine(SteppedEngine):
 
     def _choose_batching(self, model: Any, base: Any) -> MakeBatch:
         """The fastest kind of batch that, in a trial, reproduces this model's logits."""
-        ids = self.source.tokenizer.encode("Two and three make five, and five and eight make thirteen.")
+        ids = _trial_ids(self.source.tokenizer)
         # Through the adapter's wrapper if there is one, so that prompt tuning shows as a difference.
         inputs = torch.tensor([ids], device=base.device)
         output = model.forward(input_ids=inputs, attention_mask=torch.ones_like(inputs), use_cache=False)
@@ -133,6 +135,12 @@ class TransformersEngine(SteppedEngine):
     def _swap(self, owner: Any, name: str, value: Any) -> None:
         self._undo.callback(setattr, owner, name, getattr(owner, name))
         setattr(owner, name, value)
+
+
+def _trial_ids(tokenizer: Any) -> list[int]:
+    """A sentence, filled up with other tokens if the vocabulary is too special to spell it."""
+    ids = tokenizer.encode("Two and three make five, and five and eight make thirteen.")
+    return ids + list(range(len(tokenizer) // 2, len(tokenizer)))[: max(0, TRIAL_TOKENS - len(ids))]
 
 
 @cache

@@ -132,7 +132,8 @@ def _attend_prefill(
     """The key heads are the batch: with `enable_gqa` and a mask, CUDA would hold all the scores at once."""
     query = query.unflatten(1, (keys.shape[1], -1)).permute(1, 2, 0, 3).to(values.dtype)
     keys = keys.index_select(0, prefill.pages).to(values.dtype).permute(1, 0, 3, 2).contiguous()
-    values = values.transpose(0, 1).index_select(1, prefill.pages)
+    # Select first: from a transposed store, a CPU would begin by copying every page.
+    values = values.index_select(0, prefill.pages).transpose(0, 1)
     keys, values = (states.flatten(1, 2)[:, None].expand(*query.shape[:2], -1, -1) for states in (keys, values))
     return scaled_dot_product_attention(query, keys, values, prefill.mask, scale=scale).flatten(0, 1).transpose(0, 1)
 

@@ -4,6 +4,7 @@ from collections import deque
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import numpy as np
 import torch
 
 from trl_search.engines.base import Images
@@ -11,7 +12,7 @@ from trl_search.engines.drawing import draw_tokens
 from trl_search.engines.generation import Generation
 from trl_search.engines.paged.cache import PagedCache, PageTable, pages_for
 from trl_search.engines.paged.images import ImagePrompt, read_image_prompt
-from trl_search.engines.paged.prefixes import PrefixStore, shared_length
+from trl_search.engines.paged.prefixes import PrefixStore
 from trl_search.engines.paged.runner import Runner
 
 PREFILL_TOKENS = 4096
@@ -47,7 +48,7 @@ class ContinuousBatch:
         """Give every running row one more token, and return those that are finished."""
         self._make_room()
         self._admit()
-        self._trim_prefixes()
+        self._trim_prefixes(self._pages_needed())
         rows, tables = list(self._running), list(self._running.values())
         new_ids = [row.ids[table.length : table.length + PREFILL_TOKENS] for row, table in self._running.items()]
         logits = self._runner.forward(tables, new_ids)
@@ -57,11 +58,12 @@ class ContinuousBatch:
             logits = logits[ready]
         tokens = draw_tokens(logits, [rows[index] for index in ready]) if ready else []
         for index, token in zip(ready, tokens, strict=True):
-            row, table = rows[index], tables[index]
-            row.append(token)
-            if row.completion or len(new_ids[index]) > WORTH_WAITING:
-                self._prefixes.add(row.identity()[:-1], self._cache.read(table.pages))
-                self._trim_prefixes()
+            rows[index].append(token)
+        pages_needed = self._pages_needed()
+        for index in ready:
+            if rows[index].completion or len(new_ids[index]) > WORTH_WAITING:
+                self._prefixes.add(rows[index].identity()[:-1], self._cache.read(tables[index].pages))
+                self._trim_prefixes(pages_needed)
         finished = [row for row in rows if row.completion]
         self._release(finished)
         return finished
@@ -78,8 +80,8 @@ class ContinuousBatch:
     def _pages_needed(self) -> int:
         return sum(pages_for(len(row.ids)) for row in self._running)
 
-    def _trim_prefixes(self) -> None:
-        self._prefixes.trim(self.max_pages - self._cache.size_for(self._pages_needed()))
+    def _trim_prefixes(self, pages_needed: int) -> None:
+        self._prefixes.trim(self.max_pages - self._cache.size_for(pages_needed))
 
     def _make_room(self) -> None:
         """When the cache is full, the newest rows go back to wait. They keep their tokens."""
@@ -88,7 +90,9 @@ class ContinuousBatch:
             self.waiting.appendleft(row)
 
     def _admit(self) -> None:
-        prefilling = [row.identity() for row, table in self._running.items() if len(row.ids) - table.length > 1]
+        prefilling = [
+            row.identity().tobytes() for row, table in self._running.items() if len(row.ids) - table.length > 1
+        ]
         tokens = PREFILL_TOKENS * len(prefilling)
         pages_needed = self._pages_needed()
         postponed: list[Generation] = []
@@ -102,9 +106,7 @@ class ContinuousBatch:
             if len(ids) - known > 1 and not tokens and self._puts_off_prefills():
                 break
             row = self.waiting.popleft()
-            if not row.request.images and any(
-                shared_length(ids, other) > known + WORTH_WAITING + 1 for other in prefilling
-            ):
+            if not row.request.images and _one_shares(prefilling, ids, known + WORTH_WAITING + 2):
                 postponed.append(row)
                 continue
             table = self._running[row] = PageTable(length=known)
@@ -117,11 +119,11 @@ class ContinuousBatch:
                     known = table.length = images.prompt_length - 1
                     pages = self._image_prompts[images].pages
             if known:
-                self._trim_prefixes()
+                self._trim_prefixes(pages_needed)
                 self._cache.reserve(table, known)
                 self._cache.write(table.pages, pages)
             if len(ids) - known > 1:
-                prefilling.append(ids)
+                prefilling.append(ids.tobytes())
                 tokens += len(ids) - known
         self.waiting.extendleft(reversed(postponed))
 
@@ -132,6 +134,12 @@ class ContinuousBatch:
             return True
         self._idle_places = 0
         return False
+
+
+def _one_shares(others: list[bytes], ids: np.ndarray, length: int) -> bool:
+    """Whether one of `others` begins with the first `length` of `ids`."""
+    beginning = ids[:length].tobytes()
+    return len(ids) >= length and any(other.startswith(beginning) for other in others)
 
 
 def try_paging(model: Any, cache: PagedCache, ids: list[int]) -> torch.Tensor:
