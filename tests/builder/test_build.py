@@ -81,6 +81,13 @@ def test_the_token_budget_is_a_hard_limit_spent_on_whole_trees(model_dir, tmp_pa
     assert 29_000 < run.stats["generated_tokens"] <= 30_000
 
 
+def test_a_search_begins_at_first_row_and_takes_earlier_rows_last(model_dir, tmp_path):
+    engine = ScriptedEngine()
+    run = builder(model_dir, engine).build(problems(5), SearchConfig(tmp_path, max_rollouts=1, first_row=4))
+    assert [prompt.split("What is ")[1][0] for prompt in engine.prompts()] == list("34012")
+    assert [row["prompt"][0]["content"][8] for row in run.rollouts] == list("01234")
+
+
 def test_few_shot_examples_vary_and_never_reach_the_data_or_give_the_answer_away(model_dir, tmp_path):
     examples = [{"question": f"What is {n} + {n}?", "solution": f"EXAMPLE {n}"} for n in range(6)]
     engine = ScriptedEngine()

@@ -178,6 +178,8 @@ def test_a_teacher_two_rounds_and_given_test_sets(model_dir, tmp_path):
     assert (first.model, first.student["name"]) == (teacher, model_dir)
     assert second.student["name"] == str(result.path / "sft-1") and second.options["seed"] != first.options["seed"]
     assert not prompts(result.path / "build-1") & prompts(result.path / "test/start/near")
+    reached = [prompts(run.path) for run in result.searches]
+    assert len(reached[0]) < 21 and len(reached[0] | reached[1]) >= min(21, sum(map(len, reached)) - 3)
 
 
 def test_a_filter_and_grpo_on_images(vlm_dir, tmp_path):

@@ -31,6 +31,7 @@ class RunConfig(TrackingOptions, RolloutConfig):
         default="", metadata={"help": "The run's folder. Running again with the same folder resumes."}
     )
     max_total_tokens: int | None = option(None, "Generate at most this many tokens in the whole run.")
+    first_row: int = option(1, "Begin at this row and take earlier ones last, so that a budget goes to new problems.")
     push_to_hub: bool = option(False, "Upload the datasets and the card at the end. Access is checked at the start.")
     hub_dataset_id: str | None = option(None, "Repository to push to. By default the folder's name, under your own.")
     hub_public: bool = option(False, "Create a public repository, or allow pushing to one.")
@@ -42,6 +43,7 @@ class RunConfig(TrackingOptions, RolloutConfig):
         if not self.output_dir:
             raise InputError("`output_dir` is required: it is the folder that the run is kept in.")
         require_range(self, "max_total_tokens", low=self.max_completion_length)
+        require_range(self, "first_row", low=1)
 
     @property
     def folder(self) -> Path:

@@ -92,7 +92,7 @@ class Job:
             problems = (
                 journal.open(problem, earlier[record], logs[record], settings[record].plan)
                 for record in records
-                for problem in record.problems(settings[record]).share(ranks.rank, ranks.size)
+                for problem in record.problems(settings[record]).share(ranks.rank, ranks.size, config.first_row)
                 if not problem.skipped
             )
             searches = run_searches(problems, self.strategy, self.policy, self.rewards, journal, budget)

@@ -41,6 +41,12 @@ def build_options(tokens: int | None, problems: int, mean_length: float) -> dict
     return BUILD | {"max_rollouts": int(min(SearchOptions.max_rollouts, max(FEWEST_ROLLOUTS, rollouts)))}
 
 
+def next_row(first_row: int, stats: dict[str, Any]) -> int:
+    """After those that a search from `first_row` has finished, or every round would see the same few problems."""
+    rows = stats["problems"] + stats["skipped"]
+    return (first_row - 1 + rows - stats["unfinished"]) % rows + 1
+
+
 class TrainingDefaults:
     def __init__(self, model: ModelSource, launcher: Launcher, config: ImproveConfig):
         self._model, self._processes, self._config = model, launcher.processes, config

@@ -53,6 +53,8 @@ class _Pipeline:
         self._start, self._config, self._plan, self._stages, self._split = start, config, plan, stages, split
         self._training = defaults.TrainingDefaults(start, launcher, config)
         self._result = Improvement(stages.folder, start.public_name, split.name, split.sizes)
+        self._next_row = 1
+        """Of the training problems, where the next round's search begins."""
 
     def run(self) -> Improvement:
         plan, result = self._plan, self._result
@@ -72,9 +74,10 @@ class _Pipeline:
     def _round(self, number: int) -> None:
         config, best, seed = self._config, self._result.kept, self._config.seed + number - 1
         model, data, count = best.model, {"dataset_name": self._problems("train")}, self._split.sizes["train"]
-        searching = {"seed": seed, "max_total_tokens": config.tokens_a_search}
+        searching = {"seed": seed, "max_total_tokens": config.tokens_a_search, "first_row": self._next_row}
         if "filter" in config.stage_names:
             hard = self._search(f"filter-{number}", "filter", model, data, **searching)
+            self._next_row, searching["first_row"] = defaults.next_row(self._next_row, hard.stats), 1
             data, count = {"dataset_name": str(hard.path), "dataset_config": "selected"}, hard.stats["selected"]
             if not count:
                 self._result.note(f"The filter of round {number} selected no problem to train on.")
@@ -82,6 +85,8 @@ class _Pipeline:
         if "build" in config.stage_names:
             breadth = defaults.build_options(config.tokens_a_search, count, best.mean_length)
             built = self._search(f"build-{number}", "build", self._plan.teacher or model, data, breadth, **searching)
+            if "filter" not in config.stage_names:
+                self._next_row = defaults.next_row(self._next_row, built.stats)
             if self._plan.teacher:
                 self._stages.run(Stage(f"build-{number}", "export", {"student": model}))
             for command in (name for name in ("sft", "dpo") if name in config.stage_names):

@@ -9,7 +9,7 @@ import tempfile
 from array import array
 from collections.abc import Callable, Iterable, Iterator
 from importlib import import_module
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -53,9 +53,10 @@ class ProblemStore:
     def __iter__(self) -> Iterator[Problem]:
         return self.share(0, 1)
 
-    def share(self, rank: int, size: int) -> Iterator[Problem]:
-        """Every `size`-th problem."""
-        with self.path.open("rb") as lines:
+    def share(self, rank: int, size: int, first_row: int = 1) -> Iterator[Problem]:
+        """Every `size`-th problem, from `first_row` to the end and then from the beginning."""
+        with self.path.open("rb") as later, self.path.open("rb") as earlier:
+            lines = chain(islice(later, first_row - 1, None), islice(earlier, first_row - 1))
             yield from map(self.decode, islice(lines, rank, None, size))
 
     def _encode_value(self, value: Any) -> Any:
