@@ -7,7 +7,7 @@ import math
 import os
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
-from functools import cache, partial
+from functools import cache
 from itertools import product
 from multiprocessing import get_context
 from pathlib import Path
@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 import yaml
 
+from benchmarks.learning.clock.task import OPTIONS
 from benchmarks.learning.costs import Point, cost_to_reach, geometric_mean
 
 SEEDS, TUNING_SEEDS = range(8), [100]
@@ -28,8 +29,8 @@ def parse_arguments(argv=None) -> argparse.Namespace:
     parser.add_argument("--tune", action="store_true", help="Use the tuning problems, and another seed.")
     parser.add_argument("--seeds", type=int, nargs="+")
     parser.add_argument("--model", help="By default the folder's.")
-    parser.add_argument("--instruction", default="")
-    parser.add_argument("--max_completion_length", type=int, default=48)
+    parser.add_argument("--instruction", default=OPTIONS["instruction"])
+    parser.add_argument("--max_completion_length", type=int, default=OPTIONS["max_completion_length"])
     parser.add_argument("--max_problems", type=int, default=4000)
     parser.add_argument("--errors_mended", type=float, default=0.5, help="The target: this share of the start's.")
     parser.add_argument("--most_flops", type=float, default=1e12, help="A run that has spent this never arrives.")
@@ -60,6 +61,7 @@ def _run(args: argparse.Namespace, entry: str, seed: int) -> list[Point]:
 
     name, _, settings = entry.partition(":")
     options = {key: yaml.safe_load(value) for key, value in (each.split("=") for each in settings.split(",") if each)}
+    seed += options.pop("seed_offset", 0)  # For racing a method against itself.
     setting = Setting(
         args.model or str(args.folder / "model"),
         args.folder / f"{args.pool}-train.jsonl",
@@ -70,15 +72,15 @@ def _run(args: argparse.Namespace, entry: str, seed: int) -> list[Point]:
     )
     parameters, start = _start(setting)
     with tempfile.TemporaryDirectory() as folder, Meter(parameters) as meter:
-        trial = Trial(setting, seed, target(start, args), args.most_flops, Path(folder), meter)
+        trial = Trial(setting, start, seed, target(start.accuracy, args), args.most_flops, Path(folder), meter)
         ENTRIES[name](trial, **options)
-    return [Point(0, 0, start), *trial.points]
+    return [Point(0, 0, start.accuracy), *trial.points]
 
 
 @cache
-def _start(setting) -> tuple[int, float]:
+def _start(setting):
     model = setting.load_model()
-    return model.num_parameters(), setting.accuracy(model)
+    return model.num_parameters(), setting.test_scores(model)
 
 
 def target(start: float, args: argparse.Namespace) -> float:
@@ -86,17 +88,19 @@ def target(start: float, args: argparse.Namespace) -> float:
 
 
 def table(curves: dict[str, list[list[Point]]], goal: float) -> str:
-    """A ratio is over the seeds on which both entries arrived."""
+    """`curves` has each entry's seeds. A ratio is over the seeds on which both entries arrived."""
     lines = ["| Entry | Arrived | Best accuracy | FLOPs | Share of the first's | Seconds | Share of the first's |"]
     lines.append("|---|---:|---:|---:|---:|---:|---:|")
+    first = next(iter(curves.values()))
     for entry, seeds in curves.items():
         best = [max(point.accuracy for point in points[1:]) for points in seeds]
         cells = [f"`{entry}`", f"{sum(each >= goal for each in best)} of {len(best)}", f"{np.mean(best):.1%}"]
         for unit in ("flops", "seconds"):
-            own, first = ([cost_to_reach(goal, each, unit) for each in runs] for runs in (seeds, next(iter(curves.values()))))
+            own, theirs = ([cost_to_reach(goal, points, unit) for points in runs] for runs in (seeds, first))
             costs = list(filter(math.isfinite, own))
-            ratios = [ours / theirs for ours, theirs in zip(own, first, strict=True) if max(ours, theirs) < math.inf]
-            cells += [f"{geometric_mean(costs).mean:.3g}" if costs else "", str(geometric_mean(ratios)) if ratios else ""]
+            ratios = [ours / other for ours, other in zip(own, theirs, strict=True) if max(ours, other) < math.inf]
+            cells.append(f"{geometric_mean(costs).mean:.3g}" if costs else "")
+            cells.append(str(geometric_mean(ratios)) if ratios else "")
         lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)
 
@@ -109,11 +113,13 @@ def _quiet_worker() -> None:
 
 def main():
     args = parse_arguments()
-    jobs = list(product(args.seeds, args.entries))
     with ProcessPoolExecutor(args.workers, get_context("spawn"), _quiet_worker) as pool:
-        done = dict(zip(jobs, pool.map(partial(curve, args), *zip(*(job[::-1] for job in jobs), strict=True)), strict=True))
-    curves = {entry: [done[seed, entry] for seed in args.seeds] for entry in args.entries}
-    start = done[jobs[0]][0].accuracy
+        # Seed by seed, so that a drift in the machine's speed touches all entries alike.
+        runs = {
+            (entry, seed): pool.submit(curve, args, entry, seed) for seed, entry in product(args.seeds, args.entries)
+        }
+    curves = {entry: [runs[entry, seed].result() for seed in args.seeds] for entry in args.entries}
+    start = curves[args.entries[0]][0][0].accuracy
     print(f"\nFrom {start:.1%} to {target(start, args):.1%}:\n\n{table(curves, target(start, args))}")
 
 

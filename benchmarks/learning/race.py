@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pandas as pd
 
-from benchmarks import arithmetic
 from benchmarks.speed.recorded import Recorder
 from trl_search import EngineConfig, SearchConfig, SearchDatasetBuilder, SearchRun
 from trl_search.engines.factory import make_engine
@@ -61,7 +60,6 @@ def race_arguments(description: str) -> argparse.ArgumentParser:
     parser.add_argument("output_dir", type=Path, help="Builds that are there already are not run again.")
     parser.add_argument("entries", nargs="+", help=f"NAME:TEMPERATURE:LENGTH, with names from {', '.join(ENTRIES)}.")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
-    parser.add_argument("--arithmetic", action="store_true", help="The model is from `benchmarks.arithmetic`.")
     parser.add_argument("--exclude", help="The problems that the settings were tuned on.")
     parser.add_argument("--max_problems", type=int, default=40)
     parser.add_argument("--tokens", type=int, default=64_000, help="The budget of each build.")
@@ -69,19 +67,16 @@ def race_arguments(description: str) -> argparse.ArgumentParser:
     return parser
 
 
-def make_builder(model, args, engine=None) -> SearchDatasetBuilder:
-    if args.arithmetic:
-        return SearchDatasetBuilder(model, engine or arithmetic.ENGINE, step_splitter=arithmetic.split_lines)
-    return SearchDatasetBuilder(model, engine)
-
-
 def race(entry: str, seed: int, args) -> tuple[SearchRun, pd.DataFrame]:
     """The run, and a row for each rollout in the order asked."""
     folder = args.output_dir / f"{entry.replace(':', '-')}-seed{seed}"
     if not (folder / "race.parquet").exists():
         name, temperature, length = entry.split(":")
-        options = (arithmetic.OPTIONS if args.arithmetic else {}) | ENTRIES[name]
-        options |= {"temperature": float(temperature), "max_completion_length": int(length), "seed": seed}
+        options = ENTRIES[name] | {
+            "temperature": float(temperature),
+            "max_completion_length": int(length),
+            "seed": seed,
+        }
         options |= {"max_problems": args.max_problems, "max_rollouts": 200, "max_solutions": CAP, "max_pairs": 0}
         problems = list(open_rows(args.problems).items)
         random.Random(0).shuffle(problems)
@@ -95,11 +90,9 @@ def race(entry: str, seed: int, args) -> tuple[SearchRun, pd.DataFrame]:
             strategy = ABMCTS(config.max_rollouts, CAP)
         turns = InTurns(strategy, args.tokens)
         config.make_strategy = lambda: turns
-        engine = Recorder(
-            make_engine(ModelSource(args.model, arithmetic.ENGINE if args.arithmetic else EngineConfig()))
-        )
+        engine = Recorder(make_engine(ModelSource(args.model, EngineConfig())))
         engine.batch_size = 4 * args.max_problems  # So that the loop starts every problem at once.
-        run = make_builder(args.model, args, engine).build(problems, config)
+        run = SearchDatasetBuilder(args.model, engine).build(problems, config)
         _rollouts(run, turns.asked, engine.started).to_parquet(folder / "race.parquet")
     return SearchRun(folder), pd.read_parquet(folder / "race.parquet")
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from itertools import batched
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, PrinterCallback, TrainerCallback
@@ -17,6 +17,11 @@ from benchmarks.learning.meter import Meter
 from trl_search import check_answer
 
 TEST_BATCH = 500
+
+
+class Scores(NamedTuple):
+    accuracy: float
+    mean_length: float
 
 
 @dataclass(frozen=True)
@@ -36,9 +41,9 @@ class Setting:
     def prompt(self, row: dict) -> list[dict]:
         return [{"role": "user", "content": "\n\n".join(filter(None, [row["problem"], self.instruction]))}]
 
-    def accuracy(self, model) -> float:
+    def test_scores(self, model) -> Scores:
         """Greedy, from `generate`, so that no entry is judged by the engine that it trained with."""
-        tokenizer, rows, right = _tokenizer(self.model), read_rows(self.test), 0
+        tokenizer, rows, right, tokens = _tokenizer(self.model), read_rows(self.test), 0, 0
         was_training = model.training
         model.eval()
         for batch in batched(rows, TEST_BATCH, strict=False):
@@ -49,15 +54,18 @@ class Setting:
                 ids = model.generate(
                     **inputs, do_sample=False, use_cache=True, max_new_tokens=self.max_completion_length
                 )
-            texts = tokenizer.batch_decode(ids[:, inputs.input_ids.shape[1] :], skip_special_tokens=True)
+            ids = ids[:, inputs.input_ids.shape[1] :]
+            tokens += int((ids != tokenizer.pad_token_id).sum())
+            texts = tokenizer.batch_decode(ids, skip_special_tokens=True)
             right += sum(bool(check_answer(text, row["answer"])) for text, row in zip(texts, batch, strict=True))
         model.train(was_training)
-        return right / len(rows)
+        return Scores(right / len(rows), tokens / len(rows))
 
 
 @dataclass
 class Trial:
     setting: Setting
+    start: Scores
     seed: int
     target: float
     most_flops: float
@@ -89,7 +97,7 @@ class Trial:
         """Note the cost so far, to which the test itself adds nothing."""
         flops, seconds = self.meter.flops, self.meter.seconds
         with self.meter.paused():
-            self.points.append(Point(flops, seconds, self.setting.accuracy(model)))
+            self.points.append(Point(flops, seconds, self.setting.test_scores(model).accuracy))
 
     def train(self, trainer, test_when=lambda step: False):
         """Gives the trained model. It is tested after the steps that `test_when` picks, until the trial is over."""

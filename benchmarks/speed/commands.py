@@ -1,4 +1,4 @@
-"""Seconds that each command takes, and its Python equivalent once imported, with `benchmarks.arithmetic`'s model."""
+"""Seconds that each command takes, and its Python equivalent once imported, with the clock task's model."""
 
 import argparse
 import os
@@ -11,8 +11,8 @@ from pathlib import Path
 
 from huggingface_hub import constants
 
-from benchmarks import arithmetic
 from benchmarks.hardware import DEVICE
+from benchmarks.learning.clock import task
 from tests.exports import hub
 from tests.stand_in import serve
 from trl_search import (
@@ -30,7 +30,7 @@ from trl_search import (
 
 def jobs(model: str, problems: str, count: int, out: Path) -> dict:
     """For each command, its arguments and the call that does the same."""
-    search = {"max_problems": count, **arithmetic.OPTIONS}
+    search = {"max_problems": count, **task.OPTIONS}
     train = {"max_steps": max(1, count // 50), "use_cpu": DEVICE == "cpu", "report_to": "none"}
     builder, data = SearchDatasetBuilder(model), str(out / "build")
 
@@ -90,7 +90,7 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--problems", type=int, nargs="+", default=[10, 1000])
     args = parser.parse_args()
-    model, problems = str(args.folder / "model"), str(args.folder / "search.jsonl")
+    model, problems = str(args.folder / "model"), str(args.folder / "wide-train.jsonl")
     for count in args.problems:
         with tempfile.TemporaryDirectory() as out, stand_in_hub():
             for name, (flags, call) in jobs(model, problems, count, Path(out)).items():

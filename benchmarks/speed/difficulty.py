@@ -7,10 +7,9 @@ import tempfile
 import time
 from dataclasses import dataclass, field
 
-from benchmarks import arithmetic
-from benchmarks.learning.race import make_builder
+from benchmarks.learning.clock import task
 from benchmarks.speed.generate import generate
-from trl_search import DifficultyConfig, EngineConfig, check_answer
+from trl_search import DifficultyConfig, EngineConfig, SearchDatasetBuilder, check_answer
 from trl_search.engines.model import ModelSource
 from trl_search.problems.reader import ProblemReader
 
@@ -84,7 +83,7 @@ def main():
     parser.add_argument("problems")
     parser.add_argument("--against", nargs="+", choices=["published", "six_samples"], required=True)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
-    parser.add_argument("--arithmetic", action="store_true", help="The model is from `benchmarks.arithmetic`.")
+    parser.add_argument("--clock", action="store_true", help="The model is from `benchmarks.learning.clock`.")
     parser.add_argument("--max_problems", type=int, default=64)
     parser.add_argument("--per_batch", type=int, default=3, help="Problems in a batch of `six_samples`.")
     parser.add_argument(
@@ -95,10 +94,10 @@ def main():
     model = source.load()
 
     with tempfile.TemporaryDirectory() as folder:
-        options = arithmetic.OPTIONS if args.arithmetic else {"max_completion_length": 288}
+        options = task.OPTIONS if args.clock else {"max_completion_length": 288}
         config = DifficultyConfig(folder, max_problems=args.max_problems, **options)
         started = time.perf_counter()
-        run = make_builder(model, args).filter(args.problems, config)
+        run = SearchDatasetBuilder(model).filter(args.problems, config)
         ours = 60 * args.max_problems / (time.perf_counter() - started)
         tokens = run.rollouts.to_pandas().groupby("problem_id").generated_tokens.sum()
         print(f"trl-search: {ours:.2f} problems/min, {tokens.sum():,} tokens, {run.stats['selected']} selected")

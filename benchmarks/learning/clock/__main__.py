@@ -4,7 +4,7 @@ import argparse
 import json
 import random
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, count, islice
 from pathlib import Path
 
@@ -35,8 +35,11 @@ def write_pools(folder: Path, walks: Iterator[Walk]) -> None:
     for pool, (lowest, highest) in POOLS.items():
         for part, size in SIZES.items():
             chosen = islice((walk for walk in walks if lowest <= walk.pass_rate <= highest), size)
-            lines = (json.dumps({"problem": walk.question, "answer": walk.answer}) + "\n" for walk in chosen)
-            (folder / f"{pool}-{part}.jsonl").write_text("".join(lines))
+            write_problems(folder / f"{pool}-{part}.jsonl", chosen)
+
+
+def write_problems(path: Path, walks: Iterable[Walk]) -> None:
+    path.write_text("".join(json.dumps({"problem": walk.question, "answer": walk.answer}) + "\n" for walk in walks))
 
 
 def new_walks(rng: random.Random) -> Iterator[Walk]:

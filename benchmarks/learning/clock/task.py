@@ -17,6 +17,9 @@ LENGTHS = range(2, 7)
 LONG_WINDED, GUESSING = 0.3, 0.02
 """The share of long-winded solutions, and the chance of a guess in place of each further step."""
 
+OPTIONS = {"instruction": "", "max_completion_length": 48}
+"""For sampling. No solution in the corpus is longer."""
+
 POOLS = {"wide": (0.0, 1.0), "hard": (0.0, 0.1), "narrow": (0.25, 0.5)}
 """The range of a problem's pass rate in the corpus."""
 
