@@ -67,8 +67,8 @@ def race_arguments(description: str) -> argparse.ArgumentParser:
     return parser
 
 
-def race(entry: str, seed: int, args) -> tuple[SearchRun, pd.DataFrame]:
-    """The run, and a row for each rollout in the order asked."""
+def race(entry: str, seed: int, args) -> pd.DataFrame:
+    """A row for each rollout, in the order asked."""
     folder = args.output_dir / f"{entry.replace(':', '-')}-seed{seed}"
     if not (folder / "race.parquet").exists():
         name, temperature, length = entry.split(":")
@@ -94,7 +94,7 @@ def race(entry: str, seed: int, args) -> tuple[SearchRun, pd.DataFrame]:
         engine.batch_size = 4 * args.max_problems  # So that the loop starts every problem at once.
         run = SearchDatasetBuilder(args.model, engine).build(problems, config)
         _rollouts(run, turns.asked, engine.started).to_parquet(folder / "race.parquet")
-    return SearchRun(folder), pd.read_parquet(folder / "race.parquet")
+    return pd.read_parquet(folder / "race.parquet")
 
 
 def _rollouts(run: SearchRun, asked: dict[tuple[str, int], float], started: float) -> pd.DataFrame:

@@ -66,7 +66,7 @@ def main():
     races = {entry: [] for entry in args.entries}
     for seed in args.seeds:
         for entry in args.entries:
-            races[entry].append(race(entry, seed, args)[1])
+            races[entry].append(race(entry, seed, args))
     budget = min(args.tokens, *(rollouts.tokens.sum() for seeds in races.values() for rollouts in seeds))
     print_table(races, budget)
     if args.plot:
