@@ -1,5 +1,6 @@
 """What the commands that train read from `--dataset_name`."""
 
+import glob
 from dataclasses import fields, make_dataclass
 from pathlib import Path
 from typing import Any
@@ -8,8 +9,10 @@ from trl_search.engines.model import ModelSource
 from trl_search.errors import BadProblem, InputError
 from trl_search.options import option, pick
 from trl_search.problems.config import ProblemConfig
+from trl_search.problems.conversation import as_conversation
 from trl_search.problems.reader import ProblemReader
 from trl_search.problems.sources.rows import open_rows
+from trl_search.problems.sources.text_files import file_type
 from trl_search.problems.store import ProblemSet
 from trl_search.rewards.rewards import RewardOptions, Rewards
 
@@ -24,17 +27,41 @@ ProblemArguments = make_dataclass(
 """The options with which GRPO reads problems."""
 
 
+_LOADERS = {".jsonl": "json", ".json": "json", ".ndjson": "json", ".parquet": "parquet", ".arrow": "arrow"}
+"""The files that `datasets` reads without changing a value. In a table, it would turn "007" into 7."""
+
+
 def load_rows(name: str, config: str | None, split: str, streaming: bool) -> Any:
     """As TRL's commands would, but a single file too."""
     from datasets import load_dataset
+    from datasets.exceptions import DatasetsError
 
+    path = Path(name).expanduser()
+    if path.is_file() and file_type(path) not in _LOADERS:
+        return _load_table(name, config)
     try:
-        if Path(name).is_file():
-            builder = Path(name).suffix.removeprefix(".").replace("jsonl", "json")
-            return load_dataset(builder, data_files=name, split="train", streaming=streaming)
+        if path.is_file():
+            loader, pattern = _LOADERS[file_type(path)], glob.escape(str(path))
+            return load_dataset(loader, data_files=pattern, split="train", streaming=streaming)
         return load_dataset(name, config, split=split, streaming=streaming)
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot load the split {split!r} of {name}: {error}") from error
+    except (OSError, ValueError, DatasetsError) as error:
+        raise InputError(f"Cannot load the split {split!r} of {name}: {error.__cause__ or error}") from error
+
+
+def _load_table(name: str, sheet: str | None) -> Any:
+    from datasets import Dataset
+
+    rows = []
+    for number, row in enumerate(open_rows(name, sheet).items, 1):
+        if isinstance(row, BadProblem):
+            raise InputError(f"Row {number} of {name} cannot be read: {row}.")
+        # A pair that forks at its very start has an empty `prefix`. Any other empty cell has no value.
+        rows.append({key: as_conversation(str(cell)) for key, cell in row.items() if cell != "" or key == "prefix"})
+    columns = dict.fromkeys(key for row in rows for key in row)
+    try:
+        return Dataset.from_dict({key: [row.get(key) for row in rows] for key in columns})
+    except (TypeError, ValueError) as error:
+        raise InputError(f"A column of {name} has both plain text and conversations: {error}") from error
 
 
 def load_prompts(
