@@ -52,8 +52,7 @@ def _check_sections(start: ModelSource, plan: Plan, config: ImproveConfig, split
     if "grpo" in sections:
         usual = TrainingDefaults(start, launcher, config).grpo(split.sizes["train"], plan.length or 1024)
         sections["grpo"] = options = usual | sections["grpo"]
-        options["gradient_accumulation_steps"] *= (
-            launcher.processes
-        )  # The one process that checks has the whole batch.
+        # The one process that checks has the whole batch.
+        options["gradient_accumulation_steps"] *= launcher.processes
     if sections:
         launcher.check(sections)

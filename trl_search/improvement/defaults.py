@@ -60,10 +60,8 @@ class TrainingDefaults:
         return self._common("dpo", pairs, self._batch(pairs), 2 * length) | own
 
     def grpo(self, problems: int, max_completion_length: int) -> dict[str, Any]:
-        group, prompts = (
-            self._config.section("grpo").get("num_generations", GROUP),
-            min(problems, self._batch(problems)),
-        )
+        group = self._config.section("grpo").get("num_generations", GROUP)
+        prompts = min(problems, self._batch(problems))
         if prompts * group % self._processes:
             prompts = self._processes * max(1, prompts // self._processes)
         options = self._common("grpo", problems * group, prompts * group, PROMPT_TOKENS + max_completion_length)
@@ -83,7 +81,6 @@ class TrainingDefaults:
             "learning_rate": float(f"{rate:.2g}"),
             "per_device_train_batch_size": at_once,
             "gradient_accumulation_steps": max(1, share // at_once),
-            "gradient_checkpointing": not self._activations_fit(at_once * length),
             # Trained weights stay in float32, where small steps are not rounded away.
             "dtype": "bfloat16" if self._is_adapter and computes_in_bf16(self._model.device) else "float32",
             "warmup_steps": 0.05,
@@ -92,6 +89,8 @@ class TrainingDefaults:
             "save_total_limit": 1,
             "resume_from_checkpoint": "latest",
         }
+        if self._activations_fit(at_once * length):
+            options["gradient_checkpointing"] = False
         return options | (LORA if self._config.use_peft else {})
 
     def _activations_fit(self, tokens: int) -> bool:

@@ -72,33 +72,33 @@ class _Pipeline:
         return result
 
     def _round(self, number: int) -> None:
-        config, best, seed = self._config, self._result.kept, self._config.seed + number - 1
+        config, best = self._config, self._result.kept
         model, data, count = best.model, {"dataset_name": self._problems("train")}, self._split.sizes["train"]
-        searching = {"seed": seed, "max_total_tokens": config.tokens_a_search, "first_row": self._next_row}
         if "filter" in config.stage_names:
-            hard = self._search(f"filter-{number}", "filter", model, data, **searching)
-            self._next_row, searching["first_row"] = defaults.next_row(self._next_row, hard.stats), 1
+            hard = self._search("filter", number, model, data, {})
             data, count = {"dataset_name": str(hard.path), "dataset_config": "selected"}, hard.stats["selected"]
             if not count:
                 self._result.note(f"The filter of round {number} selected no problem to train on.")
                 return
         if "build" in config.stage_names:
             breadth = defaults.build_options(config.tokens_a_search, count, best.mean_length)
-            built = self._search(f"build-{number}", "build", self._plan.teacher or model, data, breadth, **searching)
-            if "filter" not in config.stage_names:
-                self._next_row = defaults.next_row(self._next_row, built.stats)
-            if self._plan.teacher:
-                self._stages.run(Stage(f"build-{number}", "export", {"student": model}))
-            for command in (name for name in ("sft", "dpo") if name in config.stage_names):
-                if rows := built.stats["rows"][command]:
-                    options = getattr(self._training, command)(rows, built.stats["longest_row_tokens"])
-                    rows_there = {"dataset_name": str(built.path), "dataset_config": command}
-                    model = self._train(f"{command}-{number}", command, model, rows_there, options, seed)
-                else:
-                    self._result.note(f"The search of round {number} gave no rows for `{command}`.")
+            built = self._search("build", number, self._plan.teacher or model, data, breadth)
+            model = self._train_on_rows(number, model, built)
         if "grpo" in config.stage_names:
-            options = self._training.grpo(count, self._plan.length or 0)
-            self._train(f"grpo-{number}", "grpo", model, data, options, seed)
+            self._train("grpo", number, model, data, self._training.grpo(count, self._plan.length or 0))
+
+    def _train_on_rows(self, number: int, model: str, built: SearchRun) -> str:
+        """SFT and then DPO, as far as they are among the stages. Gives the last model."""
+        if self._plan.teacher:
+            self._stages.run(Stage(built.path.name, "export", {"student": model}))
+        for command in (name for name in ("sft", "dpo") if name in self._config.stage_names):
+            if rows := built.stats["rows"][command]:
+                options = getattr(self._training, command)(rows, built.stats["longest_row_tokens"])
+                data = {"dataset_name": str(built.path), "dataset_config": command}
+                model = self._train(command, number, model, data, options)
+            else:
+                self._result.note(f"The search of round {number} gave no rows for `{command}`.")
+        return model
 
     def _find_length(self) -> int:
         """Pilots with ever longer limits, until few solutions are cut off or the model's context is full."""
@@ -118,15 +118,25 @@ class _Pipeline:
         logger.info("Solutions may have %s tokens. Set `max_completion_length` to choose for yourself.", f"{length:,}")
         return length
 
-    def _search(self, name: str, *args: Any, **own: Any) -> SearchRun:
-        run = SearchRun(self._run(name, *args, **own))
+    def _search(self, command: str, number: int, model: str, data: Data, options: Data) -> SearchRun:
+        """A round's first search reads the training problems, from where the last round's stopped."""
+        is_first = command == self._config.stage_names[0]
+        own = {"seed": self._seed(number), "max_total_tokens": self._config.tokens_a_search}
+        own["first_row"] = self._next_row if is_first else 1
+        run = SearchRun(self._run(f"{command}-{number}", command, model, data, options, **own))
         self._result.searches.append(run)
+        if is_first:
+            self._next_row = defaults.next_row(self._next_row, run.stats)
         return run
 
-    def _train(self, name: str, command: str, model: str, data: Data, options: Data, seed: int) -> str:
-        trained = str(self._run(name, command, model, data, options, seed=seed))
+    def _train(self, command: str, number: int, model: str, data: Data, options: Data) -> str:
+        name = f"{command}-{number}"
+        trained = str(self._run(name, command, model, data, options, seed=self._seed(number)))
         self._validate(name, trained)
         return trained
+
+    def _seed(self, number: int) -> int:
+        return self._config.seed + number - 1
 
     def _validate(self, name: str, model: str) -> None:
         scores = self._run(f"validation/{name}", "eval", model, {"dataset_name": [self._problems("validation")]})

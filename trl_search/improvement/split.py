@@ -58,11 +58,13 @@ class Split:
         # In the order of their ids, which are hashes: a search that runs out of tokens has then seen a fair sample.
         ids = [problem.id for problem in problems]
         rest, total = Part(problems, sorted(range(len(ids)), key=ids.__getitem__)), len(ids)
+        tests = 0 if given else _count(total, config.test_size, usual=0.2, most=1000)
+        validation = _count(total, config.validation_size, usual=0.15, most=500)
+        # Both at once, so that the search for near-copies goes through the many training problems only once.
+        aside, train = self._set_aside(rest, tests + validation)
         if not given:
-            size = config.test_size * total if config.test_size else min(0.2 * total, 1000)
-            self.parts["test/held-out"], rest = self._set_aside(rest, size)
-        size = config.validation_size * total if config.validation_size else min(0.15 * total, 500)
-        self.parts["validation"], self.parts["train"] = self._set_aside(rest, size)
+            self.parts["test/held-out"], aside = self._set_aside(aside, tests)
+        self.parts["validation"], self.parts["train"] = aside, train
         if empty := [name for name, part in self.parts.items() if not len(part)]:
             raise InputError(
                 f"{rows.name} has {total} usable problems, which leaves none for `{empty[0].partition('/')[0]}` once "
@@ -104,11 +106,11 @@ class Split:
         problems = self._read(rows, replace(config, **columns, max_problems=None, exclude=None))
         return Part(problems, list(range(len(problems))))
 
-    def _set_aside(self, part: Part, size: float) -> tuple[Part, Part]:
+    def _set_aside(self, part: Part, size: int) -> tuple[Part, Part]:
         """About `size` problems of a part that is in the order of its ids, and the rest."""
         if not part.numbers:
             return part, part
-        first_of_the_rest = part.source[part.numbers[min(max(1, round(size)), len(part) - 1)]]
+        first_of_the_rest = part.source[part.numbers[min(size, len(part) - 1)]]
         sides = assign_sides(part, int(first_of_the_rest.id, 16) / 16**16 - 1e-15, {}, self._instruction)
         numbers: dict[str | None, list[int]] = {"test": [], "train": [], None: []}
         for number, problem in zip(part.numbers, part, strict=True):
@@ -116,6 +118,10 @@ class Split:
         if numbers[None]:
             logger.warning("Leaving out %d problems that have near-copies on two sides.", len(numbers[None]))
         return Part(part.source, numbers["test"]), Part(part.source, numbers["train"])
+
+
+def _count(total: int, share: float | None, usual: float, most: int) -> int:
+    return max(1, round(share * total if share else min(usual * total, most)))
 
 
 def _test_sets(given: Any) -> dict[str, Rows]:
