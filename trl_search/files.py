@@ -3,9 +3,13 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import IO
+
+from filelock import FileLock, Timeout
+
+from trl_search.errors import InputError
 
 PARTIAL = ".partial"
 
@@ -22,6 +26,15 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def lock_folder(folder: Path, lock_file: Path) -> AbstractContextManager[object]:
+    """Keep other jobs out of `folder`. The operating system releases the lock when this job dies."""
+    lock_file.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        return FileLock(lock_file).acquire(blocking=False)
+    except Timeout:
+        raise InputError(f"Another job is working in {folder}. Wait for it, or use another folder.") from None
 
 
 def write_text(path: Path, text: str) -> None:

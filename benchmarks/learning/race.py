@@ -12,7 +12,6 @@ from trl_search import EngineConfig, SearchConfig, SearchDatasetBuilder, SearchR
 from trl_search.engines.factory import make_engine
 from trl_search.engines.model import ModelSource
 from trl_search.problems.sources.rows import open_rows
-from trl_search.search.adaptive import Adaptive
 from trl_search.search.strategy import Strategy
 from trl_search.search.tree import Verdict
 
@@ -25,7 +24,6 @@ ENTRIES = {
     "no_stay": {"strategy": "fastmcts", "adaptive_stay": False},
     "no_dynamic": {"strategy": "fastmcts", "dynamic_exploration": False},
     "ab_mcts": {},
-    "adaptive": {"strategy": "adaptive"},
 }
 """All but the first stop a problem at the cap."""
 
@@ -82,8 +80,6 @@ def race(entry: str, seed: int, args) -> pd.DataFrame:
         random.Random(0).shuffle(problems)
         config = SearchConfig(folder, exclude=args.exclude, **options)
         strategy = config.make_strategy()
-        if isinstance(strategy, Adaptive):  # One wide turn would spend most of the budget, and leave no curve.
-            strategy = Adaptive(strategy.max_rollouts, strategy.enough)
         if name == "ab_mcts":
             from benchmarks.learning.ab_mcts import ABMCTS
 

@@ -10,7 +10,7 @@ import torch
 from tests import tiny
 from tests.fakes import ScriptedEngine, builder, problems
 from tests.record.test_resume import OpeningsConfig
-from tests.search.test_adaptive import overthinker
+from tests.search.test_steering import overthinker
 from trl_search import AdaSTaRConfig, BranchDPOConfig, SearchConfig, SearchRun, answer_reward
 from trl_search.engines.model import ModelSource
 from trl_search.errors import InputError
@@ -41,21 +41,23 @@ def opened(fixture, tmp_path, monkeypatch):
     return run
 
 
-def test_an_adaptive_build_with_sampled_conclusions_exports_and_grows(model_dir, tmp_path, monkeypatch):
+def test_an_adaptive_build_with_sampled_conclusions_exports_and_grows_by_rejection(model_dir, tmp_path, monkeypatch):
     run = opened(FORMAT_1 / "adaptive", tmp_path, monkeypatch).export()
     assert run.stats["rows"] == {"sft": 4, "dpo": 10, "stepwise": 16, "rollouts": 20}
     stored = {(row["problem_id"], row["text"]) for row in run.rollouts}
 
-    config = SearchConfig(run.path, strategy="adaptive", max_rollouts=20, max_completion_length=200, stop_early=False)
+    config = SearchConfig(run.path, strategy="rejection", max_rollouts=20, max_completion_length=200, stop_early=False)
     grown = builder(model_dir, ScriptedEngine(overthinker)).build(problems(2, start=3), config)
     texts = [(row["problem_id"], row["text"]) for row in grown.rollouts]
     assert all(any(key == id and text.startswith(old) for key, text in texts) for id, old in stored)
     assert grown.stats["correct"] > 7
+    card = (run.path / "README.md").read_text()
+    assert "began with the `adaptive` strategy" in card and "was_adaptive" not in card
 
 
 def test_rescued_solutions_stay_and_the_card_says_who_wrote_their_last_line(model_dir, tmp_path, monkeypatch):
     run = opened(FORMAT_1 / "rescued", tmp_path, monkeypatch)
-    config = SearchConfig(run.path, strategy="adaptive", max_rollouts=5, max_completion_length=150, stop_early=False)
+    config = SearchConfig(run.path, strategy="rejection", max_rollouts=5, max_completion_length=150, stop_early=False)
     run = builder(model_dir, engine := ScriptedEngine(overthinker)).build(problems(1, start=3), config)
     assert len(engine.requests) == 2 and run.sft[0]["completion"][0]["content"].endswith("3 + 3 = 6.\n\n\\boxed{6}")
     card = (run.path / "README.md").read_text()

@@ -6,7 +6,6 @@ import tracemalloc
 
 import pytest
 
-from trl_search.search.adaptive import Adaptive
 from trl_search.search.difficulty import MCTSDifficulty, PassRate
 from trl_search.search.distinct import DistinctSolutions
 from trl_search.search.fastmcts import FastMCTS
@@ -18,7 +17,6 @@ from trl_search.search.tree import Rollout, Step, Tree, Verdict
 SEARCHES = {
     "fastmcts": (lambda count: FastMCTS(count, enough=(1, 10**9)), 0.1),
     "rejection": (Rejection, 0.5),
-    "adaptive": (Adaptive, 0.1),
     "mcts": (MCTSDifficulty, 0),
     "pass_rate": (lambda count: PassRate(count, 0, 0.2), 0.19),
 }

@@ -124,18 +124,6 @@ def _symbol(name: str) -> str | None:
     return _MEASURES.get(word) or (_MEASURES.get(word.removesuffix("s")) if len(word) > 3 else None)
 
 
-def _may_lead(name: str, symbol: str | None, upright: bool, after_number: bool, spaced: bool) -> bool:
-    if not name.isascii():
-        return bool(symbol) or len(name) > 1 or bool(re.match(FOREIGN, name))
-    if upright:
-        return bool(symbol) or len(name) > 1
-    if symbol:
-        plain = len(name) > 2 or name in ("cm", "mm", "km", "kg", "ft", "ml")
-        return plain or after_number and (spaced or len(name) > 1)
-    ordinal = after_number and name in ("st", "nd", "rd", "th")
-    return ordinal or len(name) > 2 and (is_spelled(name) or bool(re.fullmatch("[A-Z]{2,}s|pcs|pts", name)))
-
-
 def _stem(noun: str) -> str:
     """The same for a singular and its plural."""
     noun = noun.lower()

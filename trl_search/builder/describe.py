@@ -7,7 +7,7 @@ from trl_search.builder.config import RunConfig
 from trl_search.builder.tracking import TrackingOptions
 from trl_search.engines.vllm import sampling_fingerprint
 from trl_search.problems.sources.rows import Rows
-from trl_search.record.settings import Settings, describe_rewards, describe_strategy, storable
+from trl_search.record.settings import RETIRED_OPTIONS, Settings, describe_rewards, describe_strategy, storable
 from trl_search.rewards.identity import identify
 from trl_search.rewards.rewards import Rewards
 from trl_search.sampling.policy import Policy
@@ -47,5 +47,4 @@ def carry_over(earlier: Settings, settings: Settings) -> None:
     for name in {"test_size", "keep_conversational"} & settings.options.keys() & earlier.options.keys():
         if not settings.options[name] or settings.options[name] == earlier.options[name]:
             settings.exported[name] = earlier.export_options[name]
-    if earlier.options.get("rescue"):  # The card still has to say so.
-        settings.options["rescue"] = True
+    settings.options |= {name: earlier.options[name] for name in RETIRED_OPTIONS if name in earlier.options}

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import aiohttp
 from yarl import URL
@@ -16,8 +16,6 @@ from trl_search.errors import InputError
 # A variable of our own, so that a key meant for one provider never goes to another's server.
 KEY_VARIABLE = "TRL_SEARCH_API_KEY"
 UNREADABLE = (json.JSONDecodeError, LookupError, TypeError, AttributeError)
-
-T = TypeVar("T")
 
 
 @dataclass(eq=False)
@@ -62,7 +60,7 @@ class Client:
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4),
         )
 
-    async def call(
+    async def call[T](
         self, url: URL, body: dict[str, Any] | None, read: Callable[[str], T], headers: dict[str, str] | None = None
     ) -> T:
         """POST `body`, or GET if there is none. Raises `Fault` unless `read` makes sense of the answer."""

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 from yarl import URL
 
@@ -20,7 +20,6 @@ from trl_search.errors import InputError, RunError
 logger = logging.getLogger(__name__)
 
 SAMPLE = "Therefore 1207 apples weigh \\boxed{\\frac{35}{4}} kilograms in all"
-T = TypeVar("T")
 
 
 def find_replicas(source: ModelSource) -> list[Replica]:
@@ -111,7 +110,7 @@ class _Server:
                 return len(set(re.findall(r'^vllm:num_requests_running\{.*?\bengine="(\d+)"', metrics, re.MULTILINE)))
         return 1
 
-    async def _ask(self, url: URL, body: dict[str, Any] | None, read: Callable[[str], T], retries: int = 1) -> T:
+    async def _ask[T](self, url: URL, body: dict[str, Any] | None, read: Callable[[str], T], retries: int = 1) -> T:
         try:
             return await asyncio.wait_for(
                 self.client.call(url, body, read), self.source.engine.request_timeout or None

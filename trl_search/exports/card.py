@@ -14,12 +14,12 @@ from trl_search.exports.citations import PAPERS
 from trl_search.exports.commands import caveats, evaluation_commands, import_path, reward_options, training_commands
 from trl_search.exports.left_out import left_out
 from trl_search.files import is_hub_id, public_name
-from trl_search.record.settings import Settings
+from trl_search.record.settings import RETIRED_OPTIONS, Settings
 from trl_search.search.catalog import NAMES
 
 CHART = "difficulty.svg"
 _PAPERS = {"fastmcts": PAPERS["fastmcts"], "mcts": PAPERS["difficulty"]}
-_NOT_IN_A_RECIPE = ("output_dir", "push_to_hub", "hub_dataset_id", "hub_public", "rescue")
+_NOT_IN_A_RECIPE = ("output_dir", "push_to_hub", "hub_dataset_id", "hub_public", *RETIRED_OPTIONS)
 
 
 def dataset_card(

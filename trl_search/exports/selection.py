@@ -79,13 +79,11 @@ class Selection(Tables):
                 scores["common_wrong_answer"] = _common_wrong_answer(problem, tree)
         shared = self.shape.shared(problem) if problem.id else {}
         common = {name: value for name, value in shared.items() if name != "prompt"}
-        own, outcome = (
-            self._own.values(problem),
-            {
-                "selected": bool(scores.get("selected")),
-                "skipped": problem.skipped and without_servers_words(problem.skipped),
-            },
-        )
+        own = self._own.values(problem)
+        outcome = {
+            "selected": bool(scores.get("selected")),
+            "skipped": problem.skipped and without_servers_words(problem.skipped),
+        }
         yield "scored", renamed(own, self._scored) | common | scores | outcome
         if scores.get("selected"):
             self._selected += 1

@@ -4,18 +4,16 @@ import json
 import logging
 import shutil
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
 import yaml
-from filelock import FileLock, Timeout
 
 from trl_search.engines.config import EngineOptions
 from trl_search.errors import InputError, RunError
-from trl_search.files import PARTIAL, write_text
+from trl_search.files import PARTIAL, lock_folder, write_text
 from trl_search.improvement.launch import Launcher
 
 logger = logging.getLogger(__name__)
@@ -46,20 +44,13 @@ class _Entry:
     finished: bool = False
 
 
-@contextmanager
-def claimed(folder: Path) -> Iterator[None]:
+def claimed(folder: Path) -> AbstractContextManager[object]:
     """The folder must be new, empty or one of ours, and no other job may be in it."""
     if folder.exists() and not (folder / FILE).exists():
         names = [path.name for path in folder.iterdir()] if folder.is_dir() else [folder.name]
         if others := [name for name in names if name != LOCK and not name.endswith(PARTIAL)]:
             raise InputError(f"{folder} holds other things, such as {others[0]}. Give `improve` a folder of its own.")
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(folder / LOCK).acquire(blocking=False)
-    except Timeout:
-        raise InputError(f"Another job is working in {folder}. Wait for it, or use another folder.") from None
-    with lock:
-        yield
+    return lock_folder(folder, folder / LOCK)
 
 
 class Stages:

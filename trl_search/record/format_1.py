@@ -24,6 +24,8 @@ def settings(stored: dict[str, Any]) -> Settings:
     reward, splitter = (_function(experiment.pop(name)) for name in ("reward function", "step splitter"))
     # Format 1 stored null for a NumPy number.
     known = {name: value for name, value in options.items() if value is not None or name not in _NUMBERS}
+    if known.get("strategy") == "adaptive":  # That was rejection sampling which cut long rollouts short.
+        known |= {"strategy": "rejection", "was_adaptive": True}
     threshold = known.get("reward_threshold", 1.0)
     return Settings(
         kind=stored["kind"],

@@ -9,10 +9,8 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from trl_search.errors import InputError
-from trl_search.files import PARTIAL, write_text
+from trl_search.files import PARTIAL, lock_folder, write_text
 from trl_search.problems.problem import Problem
 from trl_search.problems.store import ProblemStore
 from trl_search.record import format_1
@@ -69,21 +67,11 @@ class Record:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Held by one job at a time. The operating system releases it when the job dies."""
+        """Held by one job at a time."""
         self.require_usable()
-        self.folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.folder / "lock", blocking=False)
-        try:
-            lock.acquire()
-        except Timeout:
-            raise InputError(
-                f"Another job is working in {self.run_folder}. Wait for it, or use another folder."
-            ) from None
-        try:
+        with lock_folder(self.run_folder, self.folder / "lock"):
             self._migrate()
             yield
-        finally:
-            lock.release()
 
     @contextmanager
     def next_grading(self, settings: Settings) -> Iterator[Settings]:

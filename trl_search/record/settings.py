@@ -16,6 +16,8 @@ from trl_search.search.strategy import Strategy
 FORMAT = 2
 UNNAMED = "UNNAMED_DATASET"
 """In place of data that was given as an object in Python."""
+RETIRED_OPTIONS = ("was_adaptive", "rescue")
+"""They say how version 0.1 made some of a run's rollouts, which its card has to tell."""
 
 
 @dataclass

@@ -5,7 +5,6 @@ from dataclasses import dataclass, fields
 from typing import Any, ClassVar
 
 from trl_search.options import option, pick, require_choice, require_range
-from trl_search.search.adaptive import Adaptive
 from trl_search.search.difficulty import DifficultyOptions, MCTSDifficulty, PassRate
 from trl_search.search.fastmcts import FastMCTS, FastMCTSOptions
 from trl_search.search.rejection import Rejection
@@ -14,7 +13,6 @@ from trl_search.search.strategy import Strategy
 
 NAMES: dict[type[Strategy], str] = {
     FastMCTS: "fastmcts",
-    Adaptive: "adaptive",
     Rejection: "rejection",
     MCTSDifficulty: "mcts",
     PassRate: "pass_rate",
@@ -26,7 +24,7 @@ class SearchOptions(RowRules, FastMCTSOptions):
     row_options: ClassVar[tuple[str, ...]] = ("max_solutions", "max_pairs", *(each.name for each in fields(RowRules)))
     """Those that choose rows from a finished tree."""
 
-    strategy: str = option("fastmcts", "How to search.", choices=["fastmcts", "adaptive", "rejection"])
+    strategy: str = option("fastmcts", "How to search.", choices=["fastmcts", "rejection"])
     max_rollouts: int = option(33, "Rollouts for a problem at most. 33 is 16 iterations of FastMCTS.")
     max_solutions: int = option(5, "Rows of `sft` for a problem at most.")
     max_pairs: int = option(5, "Rows of `dpo` for a problem at most.")
@@ -51,8 +49,6 @@ def built_in_strategy(kind: str, options: Mapping[str, Any]) -> Strategy:
     if search.strategy == "rejection":
         return Rejection(search.max_rollouts, search.max_solutions if search.stop_early else None)
     enough = (search.max_solutions, search.max_pairs) if search.stop_early else None
-    if search.strategy == "adaptive":
-        return Adaptive(search.max_rollouts, enough, options["max_completion_length"])
     return pick(FastMCTS, {**options, "enough": enough})
 
 

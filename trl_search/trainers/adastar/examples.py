@@ -86,14 +86,10 @@ class ExampleRows:
             return row | (
                 {"prompt": question, "completion": reply} if "prompt" in like else {"messages": question + reply}
             )
-        prompt, ending = (
-            self.template.prompt(problem.messages, problem.tools),
-            example.ending or self.template.end_token,
-        )
-        solution, given = (
-            example.text.removeprefix(opening_of(prompt)),
-            self.tokenizer.decode(example.ids[: example.given]),
-        )
+        prompt = self.template.prompt(problem.messages, problem.tools)
+        ending = example.ending or self.template.end_token
+        solution = example.text.removeprefix(opening_of(prompt))
+        given = self.tokenizer.decode(example.ids[: example.given])
         given = given if solution.startswith(given) else ""
         return row | {"prompt": prompt + given, "completion": solution.removeprefix(given) + ending}
 
