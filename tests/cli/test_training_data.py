@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from tests import tiny
+from trl_search.cli import main
 from trl_search.cli.training_data import load_rows
 from trl_search.errors import InputError
 
@@ -53,3 +55,19 @@ def test_a_file_that_cannot_be_read_is_one_message(name, content, message, tmp_p
     (tmp_path / name).write_text(content)
     with pytest.raises(InputError, match=message):
         load(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("columns", "flags", "tokens"),
+    [
+        ({"problem_id": "0" * 16}, [], 1200 + 2),
+        ({"problem_id": "0" * 16}, ["--max_length", "1024"], 1024),
+        ({}, [], 1024),
+    ],
+)
+def test_sft_cuts_a_runs_long_solution_only_when_told_to(columns, flags, tokens, model_dir, tmp_path):
+    assert len(tiny.tokenizer().encode("1" + "7" * 1200)) == 1201
+    (tmp_path / "rows.jsonl").write_text(json.dumps({"prompt": "1", "completion": "7" * 1200, **columns}))
+    flags = [*flags, "--dataset_name", str(tmp_path / "rows.jsonl"), "--output_dir", str(tmp_path)]
+    main(["sft", "--model_name_or_path", model_dir, "--max_steps", "1", "--report_to", "none", *flags])
+    assert json.loads((tmp_path / "trainer_state.json").read_text())["log_history"][-1]["num_tokens"] == tokens

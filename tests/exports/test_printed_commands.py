@@ -69,7 +69,7 @@ def test_a_builds_commands_train_and_then_test_on_what_it_excluded(where, model_
         found = [["data" if word == "." else word for word in command] for command in found]
     for command in found:
         follow(command)
-    assert torch.load("sft-model/training_args.bin", weights_only=False).max_length > run.stats["longest_row_tokens"]
+    assert torch.load("sft-model/training_args.bin", weights_only=False).max_length is None
     for scores in ("dpo-model-scores-1/usual", "dpo-model-scores-1/more", "dpo-model-scores-2"):
         assert same_grading("data", scores) and SearchRun(scores).stats["problems"] == 1
 

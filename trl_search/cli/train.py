@@ -36,6 +36,7 @@ def parser_of(command: str) -> Any:
     from trl_search.trainers.adastar.config import AdaSTaRConfig
     from trl_search.trainers.branch_dpo.config import BranchDPOConfig
     from trl_search.trainers.grpo.config import SearchGRPOConfig
+    from trl_search.trainers.lengths import DefaultLength
     from trl_search.trainers.sft_config import PackedSFTConfig
 
     common = ModelConfig, DatasetMixtureConfig, ExtraArguments
@@ -45,7 +46,10 @@ def parser_of(command: str) -> Any:
         "adastar": (ScriptArguments, AdaSTaRConfig, *common, RewardArguments),
         "grpo": (GRPOScriptArguments, SearchGRPOConfig, *common, RewardArguments, ProblemArguments),
     }
-    return make_parser(command, *options[command])
+    parser = make_parser(command, *options[command])
+    if command == "sft":  # So that the trainer can leave a run's solutions whole.
+        parser.set_defaults(max_length=DefaultLength(PackedSFTConfig.max_length))
+    return parser
 
 
 def run_sft(argv: Sequence[str]) -> None:

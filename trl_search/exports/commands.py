@@ -55,10 +55,8 @@ def training_commands(settings: Settings, stats: dict[str, Any], dataset: str, p
 
     rows, options, commands = stats["rows"], settings.options, []
     if rows.get("sft"):
-        # With room for a template's closing tokens, and for a tokenizer that needs more of them.
-        length = (stats.get("longest_row_tokens", 0) * 5 // 4 // 256 + 1) * 256
-        commands.append(command("sft", model, "sft", max_length=length))
-    if rows.get("dpo"):  # It cuts no tree pair unless it is given a length.
+        commands.append(command("sft", model, "sft"))
+    if rows.get("dpo"):
         commands.append(command("dpo", "sft-model", "dpo"))
     if rows.get("selected"):
         rewards = reward_options(settings) | {"reward_threshold": None}  # GRPO learns from the scores themselves.

@@ -11,6 +11,7 @@ from trl import SFTTrainer
 from trl_search.packing.packer import Packer
 from trl_search.problems.overlap.wording import Wording
 from trl_search.trainers.adapters import trainer_arguments
+from trl_search.trainers.lengths import DefaultLength
 from trl_search.trainers.saving import SavingMixin, wordings
 from trl_search.trainers.split_model import outputs_on
 
@@ -24,7 +25,11 @@ class PackedSFTTrainer(SavingMixin, SFTTrainer):
     @wraps(SFTTrainer.__init__)  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any):
         arguments = trainer_arguments(SFTTrainer, *args, **kwargs)
-        self._given_rows = arguments.get("train_dataset")
+        rows, config = arguments.get("train_dataset"), arguments.get("args")
+        self._solutions = rows if _come_from_a_run(rows) else None
+        if config is not None and isinstance(config.max_length, DefaultLength):
+            keeps_whole = _come_from_a_run(rows) and not config.packing
+            config.max_length = None if keeps_whole else int(config.max_length)
         self._packer = Packer(self)
         super().__init__(**arguments)
 
@@ -33,13 +38,15 @@ class PackedSFTTrainer(SavingMixin, SFTTrainer):
         return super().train(*args, **kwargs)
 
     def _wordings(self) -> Iterable[Wording]:
-        """Those of the problems that it trains on. A run's rows are known to be such."""
-        rows = self._given_rows
-        return (
-            wordings(rows) if isinstance(rows, Dataset) and {"prompt", "problem_id"} <= set(rows.column_names) else ()
-        )
+        """Those of the problems that it trains on."""
+        return wordings(self._solutions) if isinstance(self._solutions, Dataset) else ()
 
     def compute_loss(self, model: Any, inputs: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
         packs = getattr(self.args, "pack_shared_prefixes", True) and not (self.args.packing or self.padding_free)
         with outputs_on(self.args.device, model), self._packer.packing(inputs, model) if packs else nullcontext():
             return super().compute_loss(model, inputs, *args, **kwargs)
+
+
+def _come_from_a_run(rows: Any) -> bool:
+    """Whether these are solutions that a search has found."""
+    return {"prompt", "problem_id"} <= set(getattr(rows, "column_names", None) or ())

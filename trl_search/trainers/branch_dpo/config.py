@@ -8,10 +8,7 @@ from trl import DPOConfig
 from trl_search.errors import InputError
 from trl_search.options import option
 from trl_search.precision import suit_the_device
-
-
-class DefaultLength(int):
-    """TRL's default `max_length`, told apart from the same number that a user has set."""
+from trl_search.trainers.lengths import DefaultLength
 
 
 @dataclass
