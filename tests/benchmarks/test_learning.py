@@ -84,8 +84,8 @@ def test_a_run_that_never_arrives_is_reported_and_left_out_of_the_ratio():
 @pytest.mark.parametrize(
     "entry",
     [
-        "oracle:rate=0.001,tokens=100",
-        "rejection:rate=0.001,tokens=100",
+        "rejection:rate=0.001,tokens=100,rows=oracle",
+        "rejection:rate=0.001,tokens=100,rows=shortest",
         "improve:sft=1,dpo=1,tokens=400,rounds=2",
         "adastar:rate=0.001,initial_steps=1",
         "stock_grpo:rate=0.001,prompts=2",

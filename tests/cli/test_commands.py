@@ -133,6 +133,7 @@ def test_a_cards_settings_make_the_same_run_again(model_dir, file, tmp_path):
     ("flags", "message"),
     [
         (["--dataset_name", "lost.jsonl"], "There is no file or folder lost.jsonl"),
+        (["--dataset_name", "lost/"], "There is no file or folder lost/"),
         (["--model_name_or_path", "nobody/nothing"], "Cannot load the model 'nobody/nothing'"),
         (["--answer_column", "gold"], "`answer_column` names 'gold'"),
         (["--top_p", "2"], "`top_p` must be"),

@@ -4,7 +4,6 @@ from benchmarks.learning.entries import adastar, grpo, offline
 
 ENTRIES = {
     "rejection": offline.rejection,
-    "oracle": offline.oracle,
     "improve": offline.improve,
     "adastar": adastar.adastar,
     "stock_grpo": grpo.stock,

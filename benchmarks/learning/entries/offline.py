@@ -4,6 +4,9 @@ import math
 import tempfile
 from collections.abc import Iterator
 from copy import deepcopy
+from functools import partial
+from itertools import groupby
+from operator import attrgetter, itemgetter
 
 from datasets import Dataset
 
@@ -19,25 +22,37 @@ from trl_search.trainers.sft import PackedSFTTrainer
 from trl_search.trainers.sft_config import PackedSFTConfig
 
 
-def rejection(trial: Trial, rate: float, tokens: int = 10_000, epochs: int = 1, batch: int = 8, **search) -> None:
-    """Sample each problem `samples` times until the tokens are spent, and train on the distinct right solutions."""
+def rejection(
+    trial: Trial, rate: float, tokens: int = 10_000, epochs: int = 1, batch: int = 8, rows: str = "all", **search
+) -> None:
+    """Sample each problem `samples` times until the tokens are spent, and train on the `rows` of `ROWS`."""
     for budget in _budgets(trial, tokens):
         model = trial.setting.load_model()
-        rows = _plain_search(trial, model, budget, **search).sft
-        trial.test(_plain_sft(trial, model, rows, rate, epochs, batch))
+        dataset = ROWS[rows](_plain_search(trial, model, budget, **search))
+        trial.test(_plain_sft(trial, model, dataset, rate, epochs, batch))
 
 
-def oracle(trial: Trial, rate: float, tokens: int = 10_000, epochs: int = 1, batch: int = 8, **search) -> None:
-    """The same, but each clock problem that was tried in vain gets its true solution for nothing."""
-    for budget in _budgets(trial, tokens):
-        model = trial.setting.load_model()
-        run = _plain_search(trial, model, budget, **search)
-        rows, solved = run.sft.select_columns(["prompt", "completion"]).to_list(), set(run.sft["problem_id"])
-        unsolved = {row["problem_id"]: row["prompt"] for row in run.rollouts if row["problem_id"] not in solved}
-        for prompt in unsolved.values():
-            solution = Walk.read(prompt[0]["content"]).true_solution()
-            rows.append({"prompt": prompt, "completion": [{"role": "assistant", "content": solution}]})
-        trial.test(_plain_sft(trial, model, Dataset.from_list(rows), rate, epochs, batch))
+def _with_oracle(run: SearchRun) -> Dataset:
+    """Each clock problem that was tried in vain gets its true solution for nothing."""
+    rows, solved = run.sft.select_columns(["prompt", "completion"]).to_list(), set(run.sft["problem_id"])
+    unsolved = {row["problem_id"]: row["prompt"] for row in run.rollouts if row["problem_id"] not in solved}
+    for prompt in unsolved.values():
+        solution = Walk.read(prompt[0]["content"]).true_solution()
+        rows.append({"prompt": prompt, "completion": [{"role": "assistant", "content": solution}]})
+    return Dataset.from_list(rows)
+
+
+def _one_a_problem(choose, run: SearchRun) -> Dataset:
+    problems = (rows for _, rows in groupby(run.sft, itemgetter("problem_id")))
+    return Dataset.from_list([choose(rows, key=lambda row: len(row["completion"][0]["content"])) for rows in problems])
+
+
+ROWS = {
+    "all": attrgetter("sft"),
+    "shortest": partial(_one_a_problem, min),
+    "longest": partial(_one_a_problem, max),
+    "oracle": _with_oracle,
+}
 
 
 def improve(

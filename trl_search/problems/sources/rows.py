@@ -65,7 +65,7 @@ def open_rows(
     name, path = os.fspath(source), Path(source).expanduser()
     if path.is_file():
         return replace(_from_file(path, config, wanted), name=name)
-    if not path.exists() and (file_type(path) in _FILE_TYPES or name.startswith(("/", ".", "~"))):
+    if not path.exists() and (file_type(path) in _FILE_TYPES or name.startswith(("/", ".", "~")) or name[-1:] == "/"):
         raise InputError(f"There is no file or folder {name}.")
     try:
         if path.exists() and (files := _files_in(path, config, wanted)):
