@@ -300,3 +300,12 @@ def adastar_from_an_adapter(model, folder):
 @pytest.mark.thorough
 def test_a_colocated_vllm_loads_the_base_of_an_adapter_that_trains_on(model, tmp_path):
     run_alone(f"from tests.engines.test_vllm import adastar_from_an_adapter as test; test{model, str(tmp_path)!r}")
+
+
+@pytest.mark.thorough
+def test_a_command_with_a_colocated_vllm_ends_without_a_traceback(model, tmp_path):
+    flags = ["--model_name_or_path", model, *search_flags(model, tmp_path, 8)[2:4], "--output_dir", tmp_path / "out"]
+    flags += "--use_vllm --vllm_mode colocate --reward_func tests.tiny.coin_reward --max_steps 1".split()
+    flags += ["--vllm_kwargs", '{"enforce_eager": true}', "--max_completion_length", "16", "--report_to", "none"]
+    result = subprocess.run([sys.executable, "-m", "trl_search", "grpo", *flags], capture_output=True, text=True)
+    assert "Saved the model" in result.stdout and "Traceback" not in result.stderr

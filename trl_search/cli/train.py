@@ -141,7 +141,9 @@ def _train(trainer_type: Any, load: Load, options: Sequence[Any], **kwargs: Any)
     if args.push_to_hub:
         trainer.push_to_hub(dataset_name=script.dataset_name)
     trainer.accelerator.print(f"Saved the model in {args.output_dir}.")
-    trainer.end()
+    # A colocated vLLM destroys the process group at exit, and fails if it is gone.
+    if not (getattr(args, "use_vllm", False) and args.vllm_mode == "colocate"):
+        trainer.end()
 
 
 def _datasets(load: Load, script: Any, mixture: Any, extra: Any, evaluates: bool) -> dict[str, Any]:
