@@ -15,9 +15,8 @@ WITH_VLLM += trainers/test_adastar.py trainers/test_adapters.py trainers/test_br
 demo: .venv/installed
 	.venv/bin/trl-search build --config recipes/fastmcts/smollm2-360m-cpu/build.yaml
 
-# Three workers keep two cores busy while a test waits for its processes.
 test: .venv/installed-dev
-	.venv/bin/pytest -n 3 --dist loadfile --no-loadscope-reorder
+	.venv/bin/pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/installed-dev
 	.venv/bin/ruff check .

@@ -33,7 +33,7 @@ def on_each_rank(model, folder, setup):
 
 
 @pytest.mark.launch
-@pytest.mark.parametrize("setup", [thorough("ddp"), "zero3"])
+@pytest.mark.parametrize("setup", ["ddp", thorough("zero3")])
 def test_two_ranks(setup, model_dir, tmp_path):
     succeeded(launch(setup, model_dir, tmp_path, setup, module="tests.trainers.grpo.test_ranks"))
     start, theirs, ours = (
