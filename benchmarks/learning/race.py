@@ -48,9 +48,6 @@ class InTurns(Strategy):
         self.asked |= {(tree.problem_id, len(tree.rollouts) + index): None for index in range(len(starts))}
         return starts
 
-    def steer(self, tree, start, number):
-        return self.strategy.steer(tree, start, number)
-
 
 def race_arguments(description: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)

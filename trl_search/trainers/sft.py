@@ -28,7 +28,7 @@ class PackedSFTTrainer(SavingMixin, SFTTrainer):
         rows, config = arguments.get("train_dataset"), arguments.get("args")
         self._solutions = rows if _come_from_a_run(rows) else None
         if config is not None and isinstance(config.max_length, DefaultLength):
-            keeps_whole = _come_from_a_run(rows) and not config.packing
+            keeps_whole = self._solutions is not None and not config.packing
             config.max_length = None if keeps_whole else int(config.max_length)
         self._packer = Packer(self)
         super().__init__(**arguments)
