@@ -6,8 +6,8 @@ import logging
 import math
 import os
 import tempfile
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from functools import cache
 from itertools import product
 from multiprocessing import get_context
 from pathlib import Path
@@ -29,6 +29,7 @@ def parse_arguments(argv=None) -> argparse.Namespace:
     parser.add_argument("--tune", action="store_true", help="Use the tuning problems, and another seed.")
     parser.add_argument("--seeds", type=int, nargs="+")
     parser.add_argument("--model", help="By default the folder's.")
+    parser.add_argument("--use_peft", action="store_true", help="Train LoRA adapters.")
     parser.add_argument("--instruction", default=OPTIONS["instruction"])
     parser.add_argument("--max_completion_length", type=int, default=OPTIONS["max_completion_length"])
     parser.add_argument("--max_problems", type=int, default=4000)
@@ -41,27 +42,45 @@ def parse_arguments(argv=None) -> argparse.Namespace:
 
 
 def curve(args: argparse.Namespace, entry: str, seed: int) -> list[Point]:
-    """From the start's accuracy on. It is kept in the folder, and not run a second time."""
+    """From the start's accuracy on."""
     own = {name: str(value) for name, value in vars(args).items() if name not in ("entries", "seeds", "workers")}
-    key, log = own | {"entry": entry, "seed": seed}, args.folder / "curves.jsonl"
+    points = _kept(args.folder, own | {"entry": entry, "seed": seed}, lambda: _run(args, entry, seed))
+    return [Point(*point) for point in points]
+
+
+def _kept(folder: Path, key: dict, measure: Callable[[], Sequence]) -> Sequence:
+    """A result is kept in the folder, and not measured a second time."""
+    log = folder / "curves.jsonl"
     for line in map(json.loads, log.read_bytes().splitlines() if log.exists() else ()):
         if line["key"] == key:
-            return [Point(*point) for point in line["points"]]
-    points = _run(args, entry, seed)
+            return line["result"]
+    result = measure()
     with log.open("a") as lines:
-        print(json.dumps({"key": key, "points": points}), file=lines)
-    print(entry, seed, *(f"{each.accuracy:.0%}@{each.flops:.2g}/{each.seconds:.0f}s" for each in points), flush=True)
-    return points
+        print(json.dumps({"key": key, "result": result}), file=lines)
+    return result
 
 
 def _run(args: argparse.Namespace, entry: str, seed: int) -> list[Point]:
     from benchmarks.learning.entries import ENTRIES
     from benchmarks.learning.meter import Meter
-    from benchmarks.learning.trial import Setting, Trial
+    from benchmarks.learning.trial import Trial
 
     name, _, settings = entry.partition(":")
     options = {key: yaml.safe_load(value) for key, value in (each.split("=") for each in settings.split(",") if each)}
     seed += options.pop("seed_offset", 0)  # For racing a method against itself.
+    setting, start = _start(args)
+    with tempfile.TemporaryDirectory() as folder, Meter(setting.load_model().num_parameters()) as meter:
+        trial = Trial(setting, start, seed, target(start.accuracy, args), args.most_flops, Path(folder), meter)
+        ENTRIES[name](trial, **options)
+    points = [Point(0, 0, start.accuracy, start.cut_off), *trial.points]
+    print(entry, seed, *(f"{each.accuracy:.0%}@{each.flops:.2g}/{each.seconds:.0f}s" for each in points), flush=True)
+    return points
+
+
+def _start(args: argparse.Namespace):
+    """The setting, and the scores of its model before any training."""
+    from benchmarks.learning.trial import Scores, Setting
+
     setting = Setting(
         args.model or str(args.folder / "model"),
         args.folder / f"{args.pool}-train.jsonl",
@@ -69,18 +88,10 @@ def _run(args: argparse.Namespace, entry: str, seed: int) -> list[Point]:
         args.max_problems,
         args.instruction,
         args.max_completion_length,
+        args.use_peft,
     )
-    parameters, start = _start(setting)
-    with tempfile.TemporaryDirectory() as folder, Meter(parameters) as meter:
-        trial = Trial(setting, start, seed, target(start.accuracy, args), args.most_flops, Path(folder), meter)
-        ENTRIES[name](trial, **options)
-    return [Point(0, 0, start.accuracy), *trial.points]
-
-
-@cache
-def _start(setting):
-    model = setting.load_model()
-    return model.num_parameters(), setting.test_scores(model)
+    key = {"start": [setting.model, setting.test.name, setting.instruction, setting.max_completion_length]}
+    return setting, Scores(*_kept(args.folder, key, lambda: setting.test_scores(setting.load_model())))
 
 
 def target(start: float, args: argparse.Namespace) -> float:
@@ -113,14 +124,15 @@ def _quiet_worker() -> None:
 
 def main():
     args = parse_arguments()
+    _, start = _start(args)
     with ProcessPoolExecutor(args.workers, get_context("spawn"), _quiet_worker) as pool:
         # Seed by seed, so that a drift in the machine's speed touches all entries alike.
         runs = {
             (entry, seed): pool.submit(curve, args, entry, seed) for seed, entry in product(args.seeds, args.entries)
         }
     curves = {entry: [runs[entry, seed].result() for seed in args.seeds] for entry in args.entries}
-    start = curves[args.entries[0]][0][0].accuracy
-    print(f"\nFrom {start:.1%} to {target(start, args):.1%}:\n\n{table(curves, target(start, args))}")
+    goal = target(start.accuracy, args)
+    print(f"\nFrom {start.accuracy:.1%} to {goal:.1%}:\n\n{table(curves, goal)}")
 
 
 if __name__ == "__main__":

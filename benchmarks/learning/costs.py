@@ -13,6 +13,8 @@ class Point(NamedTuple):
     flops: float
     seconds: float
     accuracy: float
+    cut_off: float = 0.0
+    """The share of the test's solutions that reached the length limit."""
 
 
 class Interval(NamedTuple):

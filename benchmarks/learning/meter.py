@@ -14,6 +14,8 @@ from trl_search.engines.graphs import Replayer
 class Meter:
     """Seconds, and FLOPs: 2 for each parameter and token that enters a model, or 6 if it has a gradient.
 
+    An adapter's gradient makes it 4, since the model's own weights then get none.
+
     Tokens are counted where they are embedded. So padding, prompts and a reference model are paid for, and a token
     that is cached or shared is paid for once.
     """
@@ -25,7 +27,8 @@ class Meter:
         embed, replay = torch.nn.Embedding.forward, Replayer.__call__
 
         def counted_embedding(layer, ids):
-            self.flops += self._parameters * ids.numel() * (6 if torch.is_grad_enabled() else 2)
+            with_gradient = 6 if layer.weight.requires_grad else 4
+            self.flops += self._parameters * ids.numel() * (with_gradient if torch.is_grad_enabled() else 2)
             return embed(layer, ids)
 
         def counted_replay(replayer, arrays):  # A CUDA graph runs none of the model's Python.

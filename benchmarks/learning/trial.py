@@ -4,24 +4,28 @@ import json
 import random
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import batched
 from pathlib import Path
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import torch
+from peft import LoraConfig, PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer, PrinterCallback, TrainerCallback
 
 from benchmarks.hardware import DEVICE, TRAINING, autocast
 from benchmarks.learning.costs import Point
 from benchmarks.learning.meter import Meter
-from trl_search import check_answer
-
-TEST_BATCH = 500
+from trl_search import EngineConfig, check_answer
+from trl_search.engines.base import Request, Sampling
+from trl_search.engines.model import ModelSource
+from trl_search.engines.transformers import TransformersEngine
+from trl_search.improvement.defaults import LORA
 
 
 class Scores(NamedTuple):
     accuracy: float
     mean_length: float
+    cut_off: float
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,13 @@ class Setting:
     max_problems: int
     instruction: str
     max_completion_length: int
+    use_peft: bool = False
+
+    @property
+    def peft_config(self) -> LoraConfig | None:
+        """The adapter that `improve` trains."""
+        shape = {"r": LORA["lora_r"], "lora_alpha": LORA["lora_alpha"], "target_modules": LORA["lora_target_modules"]}
+        return LoraConfig(task_type="CAUSAL_LM", **shape) if self.use_peft else None
 
     def load_model(self):
         return AutoModelForCausalLM.from_pretrained(self.model, dtype=torch.float32).to(DEVICE)
@@ -42,24 +53,19 @@ class Setting:
         return [{"role": "user", "content": "\n\n".join(filter(None, [row["problem"], self.instruction]))}]
 
     def test_scores(self, model) -> Scores:
-        """Greedy, from `generate`, so that no entry is judged by the engine that it trained with."""
-        tokenizer, rows, right, tokens = _tokenizer(self.model), read_rows(self.test), 0, 0
-        was_training = model.training
-        model.eval()
-        for batch in batched(rows, TEST_BATCH, strict=False):
-            inputs = tokenizer.apply_chat_template(
-                list(map(self.prompt, batch)), add_generation_prompt=True, padding=True, return_tensors="pt"
-            ).to(DEVICE)
-            with autocast():
-                ids = model.generate(
-                    **inputs, do_sample=False, use_cache=True, max_new_tokens=self.max_completion_length
-                )
-            ids = ids[:, inputs.input_ids.shape[1] :]
-            tokens += int((ids != tokenizer.pad_token_id).sum())
-            texts = tokenizer.batch_decode(ids, skip_special_tokens=True)
-            right += sum(bool(check_answer(text, row["answer"])) for text, row in zip(texts, batch, strict=True))
-        model.train(was_training)
-        return Scores(right / len(rows), tokens / len(rows))
+        """With greedy decoding. A solution that is cut off is wrong."""
+        tokenizer, rows = _tokenizer(self.model), read_rows(self.test)
+        prompts = tokenizer.apply_chat_template(list(map(self.prompt, rows)), add_generation_prompt=True).input_ids
+        greedy = Sampling(temperature=0.0, stop_ids=(tokenizer.eos_token_id,))
+        engine = TransformersEngine(ModelSource(model, EngineConfig(), tokenizer))
+        with autocast():
+            solutions = engine.complete([Request(ids, self.max_completion_length, 0, greedy) for ids in prompts])
+        right = [
+            not solution.truncated and check_answer(tokenizer.decode(solution.ids[:-1]), row["answer"])
+            for solution, row in zip(solutions, rows, strict=True)
+        ]
+        lengths, cut_off = [len(each.ids) for each in solutions], [each.truncated for each in solutions]
+        return Scores(fmean(map(bool, right)), fmean(lengths), fmean(cut_off))
 
 
 @dataclass
@@ -97,14 +103,19 @@ class Trial:
         """Note the cost so far, to which the test itself adds nothing."""
         flops, seconds = self.meter.flops, self.meter.seconds
         with self.meter.paused():
-            self.points.append(Point(flops, seconds, self.setting.test_scores(model).accuracy))
+            scores = self.setting.test_scores(model)
+        self.points.append(Point(flops, seconds, scores.accuracy, scores.cut_off))
 
     def train(self, trainer, test_when=lambda step: False):
-        """Gives the trained model. It is tested after the steps that `test_when` picks, until the trial is over."""
+        """Gives the trained model, with any adapter merged into it.
+
+        It is tested after the steps that `test_when` picks, until the trial is over.
+        """
         trainer.remove_callback(PrinterCallback)
         trainer.add_callback(_Testing(self, test_when))
         trainer.train()
-        return trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False)
+        model = trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False)
+        return model.merge_and_unload() if isinstance(model, PeftModel) else model
 
 
 class _Testing(TrainerCallback):
@@ -124,4 +135,4 @@ def read_rows(path: Path) -> list[dict]:
 
 @cache
 def _tokenizer(model: str):
-    return AutoTokenizer.from_pretrained(model, padding_side="left")
+    return AutoTokenizer.from_pretrained(model)

@@ -5,11 +5,13 @@ import random
 from argparse import Namespace
 from collections import Counter
 from copy import deepcopy
+from itertools import islice
 
 import pytest
 import torch
+from peft import LoraConfig, get_peft_model
 
-from benchmarks.learning import compete
+from benchmarks.learning import compete, pool
 from benchmarks.learning.clock import __main__ as clock
 from benchmarks.learning.clock.task import OPTIONS, POOLS, Walk
 from benchmarks.learning.costs import Point, cost_to_reach, geometric_mean
@@ -63,6 +65,23 @@ def test_the_meter_counts_gradients_and_copies_of_a_model_but_not_a_pause():
     assert meter.flops == 100 * 10 * (6 + 2)
 
 
+def test_the_meter_counts_no_gradient_for_frozen_weights():
+    model = get_peft_model(tiny.model(), LoraConfig())
+    with Meter(parameters=100) as meter:
+        model(torch.ones(2, 5, dtype=torch.long))
+    assert meter.flops == 100 * 10 * 4
+
+
+def test_a_pool_from_files_has_a_problem_and_its_copy_on_one_side(tmp_path):
+    walks = list(islice(clock.new_walks(random.Random(0)), 60))
+    clock.write_problems(tmp_path / "one.jsonl", walks[:40])
+    clock.write_problems(tmp_path / "two.jsonl", walks[20:])
+    pool.main([str(tmp_path / "out"), "both", str(tmp_path / "one.jsonl"), str(tmp_path / "two.jsonl")])
+    parts = [read_rows(tmp_path / "out" / f"both-{part}.jsonl") for part in pool.PARTS]
+    assert all(parts)
+    assert sorted(row["problem"] for rows in parts for row in rows) == sorted(walk.question for walk in walks)
+
+
 def test_the_cost_is_at_the_first_crossing_and_infinite_without_one():
     curve = [Point(0, 0, 0.2), Point(10, 1, 0.4), Point(30, 2, 0.8), Point(40, 3, 0.5), Point(50, 4, 0.9)]
     assert cost_to_reach(0.6, curve, "flops") == pytest.approx(20)
@@ -90,10 +109,13 @@ def test_a_run_that_never_arrives_is_reported_and_left_out_of_the_ratio():
         "adastar:rate=0.001,initial_steps=1",
         "stock_grpo:rate=0.001,prompts=2",
         "grpo:rate=0.001,prompts=2,choose_prompts=true",
+        "rejection:rate=0.001,tokens=100 --use_peft",
+        "improve:sft=1,dpo=1,tokens=400,rounds=2 --use_peft",
     ],
 )
 def test_an_entry_spends_flops_and_is_not_run_twice(entry, folder, monkeypatch):
-    args = compete.parse_arguments([str(folder), "few", entry, "--most_flops", "1"])
+    entry, *flags = entry.split()
+    args = compete.parse_arguments([str(folder), "few", entry, "--most_flops", "1", *flags])
     start, point = compete.curve(args, entry, seed=0)
     assert start.flops == 0 < point.flops and point.seconds > 0
     monkeypatch.delattr(compete, "_run")

@@ -48,4 +48,5 @@ def _train(trial, trainer_type, config_type, problems, rate: float, prompts=16, 
     own["max_completion_length"] = trial.setting.max_completion_length
     rows = Dataset.from_list([{"prompt": trial.setting.prompt(row), "answer": row["answer"]} for row in problems])
     config = config_type(**trial.training | own | options)
-    trial.train(trainer_type(trial.setting.load_model(), answer_reward, config, rows), test_when=is_due)
+    model, adapter = trial.setting.load_model(), trial.setting.peft_config
+    trial.train(trainer_type(model, answer_reward, config, rows, peft_config=adapter), test_when=is_due)

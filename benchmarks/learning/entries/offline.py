@@ -85,13 +85,18 @@ def improve(
 
 def _train_as_improve(trial: Trial, model, run: SearchRun, stage: str, factor: float, section: dict):
     source, rows = ModelSource(trial.setting.model, EngineConfig()), run.load(stage)
-    usual = defaults.TrainingDefaults(source, Launcher(None, None), ImproveConfig(trial.folder))
+    adapter = trial.setting.peft_config
+    usual = defaults.TrainingDefaults(
+        source, Launcher(None, None), ImproveConfig(trial.folder, use_peft=bool(adapter))
+    )
     options = getattr(usual, stage)(len(rows), run.stats["longest_row_tokens"]) | trial.training
     options |= {name: value for name, value in section.items() if value}
     options["learning_rate"] *= factor
+    given = {"train_dataset": rows, "peft_config": adapter}
     if stage == "sft":
-        return trial.train(PackedSFTTrainer(model, pick(PackedSFTConfig, options), train_dataset=rows))
-    return trial.train(BranchDPOTrainer(model, deepcopy(model), pick(BranchDPOConfig, options), train_dataset=rows))
+        return trial.train(PackedSFTTrainer(model, pick(PackedSFTConfig, options), **given))
+    reference = None if adapter else deepcopy(model)
+    return trial.train(BranchDPOTrainer(model, reference, pick(BranchDPOConfig, options), **given))
 
 
 def _budgets(trial: Trial, tokens: int) -> Iterator[int]:
@@ -121,4 +126,4 @@ def _plain_sft(trial: Trial, model, rows: Dataset, rate: float, epochs: int, bat
     """With our packing, so that the baseline pays for no padding either."""
     own = {"learning_rate": rate, "num_train_epochs": epochs, "per_device_train_batch_size": batch}
     config = PackedSFTConfig(warmup_steps=0.05, **trial.training | own)
-    return trial.train(PackedSFTTrainer(model, config, train_dataset=rows))
+    return trial.train(PackedSFTTrainer(model, config, train_dataset=rows, peft_config=trial.setting.peft_config))
