@@ -45,7 +45,8 @@ def jobs(model: str, problems: str, count: int, out: Path) -> dict:
         return [word for key, value in options.items() for word in (f"--{key}", str(value))]
 
     def grpo():
-        rows = Dataset.from_json(problems).map(lambda row: {"prompt": [{"role": "user", "content": row["problem"]}]})
+        rows = Dataset.from_json(problems).take(count)
+        rows = rows.map(lambda row: {"prompt": [{"role": "user", "content": row["problem"]}]})
         config = SearchGRPOConfig(out / "g", max_completion_length=search["max_completion_length"], **groups)
         trained(SearchGRPOTrainer(model, answer_reward, config, rows))
 
@@ -60,7 +61,7 @@ def jobs(model: str, problems: str, count: int, out: Path) -> dict:
         ),
         "filter": (flags("filter", **search), lambda: builder.filter(problems, DifficultyConfig(out / "f", **search))),
         "eval": (flags("eval", **search), lambda: builder.evaluate(problems, EvalConfig(out / "e", **search))),
-        "compare": ([out / "e", out / "eval-command"], lambda: compare(out / "e", out / "e")),
+        "compare": ([out / "e", out / "eval-command"], lambda: compare(out / "e", out / "eval-command")),
         "export": ([data, "--max_pairs", "4"], lambda: SearchRun(data).export(max_pairs=4)),
         "report": ([data], lambda: SearchRun(data).export()),
         "push": (

@@ -1,10 +1,12 @@
 import pytest
 import torch
+from datasets import IterableDataset
 from trl import SFTConfig, SFTTrainer
 
 from tests import tiny
 from tests.fakes import builder, problems
 from trl_search import SearchConfig
+from trl_search.trainers.lengths import DefaultLength
 from trl_search.trainers.sft import PackedSFTTrainer
 
 
@@ -24,3 +26,10 @@ def test_it_runs_fewer_tokens_than_trl_to_the_same_weights_and_metrics(architect
     ours, theirs = train(PackedSFTTrainer), train(SFTTrainer)
     torch.testing.assert_close(ours[0], theirs[0], atol=1e-5, rtol=1e-4)
     assert ours[1] == [pytest.approx(entry, rel=1e-3) for entry in theirs[1]] and ours[2] < theirs[2]
+
+
+def test_a_stream_that_declares_no_columns_keeps_a_runs_long_solution(tmp_path):
+    rows = IterableDataset.from_generator(lambda: [{"prompt": "1", "completion": "7" * 1200, "problem_id": "0" * 16}])
+    config = SFTConfig(tmp_path, max_steps=1, max_length=DefaultLength(1024), **tiny.QUIET)
+    trainer = PackedSFTTrainer(tiny.model(), config, None, rows, processing_class=tiny.tokenizer())
+    assert len(next(iter(trainer.train_dataset))["input_ids"]) == 1200 + 2

@@ -11,7 +11,7 @@ from trl_search.options import option, pick
 from trl_search.problems.config import ProblemConfig
 from trl_search.problems.conversation import as_conversation
 from trl_search.problems.reader import ProblemReader
-from trl_search.problems.sources.rows import open_rows
+from trl_search.problems.sources.rows import JSON_TYPES, open_rows
 from trl_search.problems.sources.text_files import file_type
 from trl_search.problems.store import ProblemSet
 from trl_search.rewards.rewards import RewardOptions, Rewards
@@ -27,7 +27,7 @@ ProblemArguments = make_dataclass(
 """The options with which GRPO reads problems."""
 
 
-_LOADERS = {".jsonl": "json", ".json": "json", ".ndjson": "json", ".parquet": "parquet", ".arrow": "arrow"}
+_LOADERS = dict.fromkeys(JSON_TYPES, "json") | {".parquet": "parquet", ".arrow": "arrow"}
 """The files that `datasets` reads without changing a value. In a table, it would turn "007" into 7."""
 
 
@@ -49,7 +49,7 @@ def load_rows(name: str, config: str | None, split: str, streaming: bool) -> Any
 
 
 def _load_table(name: str, sheet: str | None) -> Any:
-    from datasets import Dataset
+    from trl_search.trainers.columns import with_all_columns
 
     rows = []
     for number, row in enumerate(open_rows(name, sheet).items, 1):
@@ -57,9 +57,8 @@ def _load_table(name: str, sheet: str | None) -> Any:
             raise InputError(f"Row {number} of {name} cannot be read: {row}.")
         # A pair that forks at its very start has an empty `prefix`. Any other empty cell has no value.
         rows.append({key: as_conversation(str(cell)) for key, cell in row.items() if cell != "" or key == "prefix"})
-    columns = dict.fromkeys(key for row in rows for key in row)
     try:
-        return Dataset.from_dict({key: [row.get(key) for row in rows] for key in columns})
+        return with_all_columns(rows)
     except (TypeError, ValueError) as error:
         raise InputError(f"A column of {name} has both plain text and conversations: {error}") from error
 

@@ -11,6 +11,7 @@ from trl import SFTTrainer
 from trl_search.packing.packer import Packer
 from trl_search.problems.overlap.wording import Wording
 from trl_search.trainers.adapters import trainer_arguments
+from trl_search.trainers.columns import column_names
 from trl_search.trainers.lengths import DefaultLength
 from trl_search.trainers.saving import SavingMixin, wordings
 from trl_search.trainers.split_model import outputs_on
@@ -49,4 +50,4 @@ class PackedSFTTrainer(SavingMixin, SFTTrainer):
 
 def _come_from_a_run(rows: Any) -> bool:
     """Whether these are solutions that a search has found."""
-    return {"prompt", "problem_id"} <= set(getattr(rows, "column_names", None) or ())
+    return {"prompt", "problem_id"} <= set(column_names(rows))

@@ -19,8 +19,9 @@ from trl_search.problems.sources.text_files import file_type
 
 Row = dict[str, Any] | BadProblem
 UNNAMED = "the dataset"
-_JSON, _TEXT_TABLES, _SHEETS = (".jsonl", ".json", ".ndjson"), (".csv", ".tsv"), (".xlsx", ".xlsm", ".xls", ".ods")
-_FILE_TYPES = (*_JSON, *_TEXT_TABLES, *_SHEETS, ".parquet")
+JSON_TYPES = (".jsonl", ".json", ".ndjson")
+_TEXT_TABLES, _SHEETS = (".csv", ".tsv"), (".xlsx", ".xlsm", ".xls", ".ods")
+_FILE_TYPES = (*JSON_TYPES, *_TEXT_TABLES, *_SHEETS, ".parquet")
 _NOT_DATA = {"config.json", "dataset_info.json", "dataset_infos.json"}
 
 
@@ -116,7 +117,7 @@ def _files_in(folder: Path, config: str | None, split: Split) -> list[Path]:
 
         splits = datasets.load_dataset_builder(str(folder), config).config.data_files
         files = [Path(file) for file in splits[split.choose(str(folder), splits)]]
-        return files if all(file_type(file) in (*_JSON, *_TEXT_TABLES) for file in files) else []
+        return files if all(file_type(file) in (*JSON_TYPES, *_TEXT_TABLES) for file in files) else []
     files = [
         file
         for file in sorted(folder.rglob("*"))
@@ -135,7 +136,7 @@ def _files_in(folder: Path, config: str | None, split: Split) -> list[Path]:
 
 def _from_file(path: Path, config: str | None, split: Split) -> Rows:
     suffix = file_type(path)
-    if suffix in _JSON:
+    if suffix in JSON_TYPES:
         return Rows(Reopened(lambda: map(_checked, read_json(path, split))), folder=path.parent)
     if suffix in _TEXT_TABLES or suffix in _SHEETS:
         table = Sheet(path, config) if suffix in _SHEETS else TextTable(path)

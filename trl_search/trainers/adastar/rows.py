@@ -18,6 +18,7 @@ from trl_search.problems.sources.replay import Reopened
 from trl_search.problems.sources.rows import Row, Rows, open_rows
 from trl_search.problems.store import ProblemSet
 from trl_search.trainers.adastar.kinds import RowKinds, question_and_reply
+from trl_search.trainers.columns import with_all_columns
 
 logger = logging.getLogger(__name__)
 
@@ -49,10 +50,8 @@ class RowSorter:
         else:
             given = self._kinds.which_are_given(items)
         problems = None if given and all(given) else self._read(rows, items, given, config)
-        if config.exclude:
-            given = [
-                kept and not overlaps for kept, overlaps in zip(given, self._overlaps(items, config), strict=True)
-            ]
+        if config.exclude and any(given):
+            given = self._without_excluded(items, given, config)
         return SortedRows(problems, _select(rows, items, given), sum(given))
 
     def with_completions(self, source: Any) -> Any:
@@ -93,10 +92,11 @@ class RowSorter:
         )
         return ProblemSet(problem for problem in reader if problem.skipped != _GIVEN)
 
-    def _overlaps(self, items: Iterable[Row], config: Any) -> list[bool]:
-        overlaps = list(map(self._overlap_test(config), items))
-        logger.warning("%d rows overlap an excluded set, and are left out.", sum(overlaps))
-        return overlaps
+    def _without_excluded(self, items: Iterable[Row], given: Sequence[bool], config: Any) -> list[bool]:
+        overlaps = self._overlap_test(config)
+        kept = [is_given and not overlaps(row) for row, is_given in zip(items, given, strict=True)]
+        logger.warning("%d given rows overlap an excluded set, and are left out.", sum(given) - sum(kept))
+        return kept
 
     def _overlap_test(self, config: Any) -> Callable[[Row], bool]:
         held_out = HeldOut(chain.from_iterable(read_held_out(each, config) for each in config.exclude))
@@ -122,9 +122,8 @@ def _select(rows: Rows, items: Iterable[Row], kept: Sequence[bool]) -> Any:
         dataset = rows.dataset.select([number for number, keep in enumerate(kept) if keep])
     else:
         chosen = list(chosen)
-        names = dict.fromkeys(name for row in chosen for name in row)
         try:
-            dataset = Dataset.from_dict({name: [row.get(name) for row in chosen] for name in names}, rows.features)
+            dataset = with_all_columns(chosen, rows.features)
         except (ValueError, TypeError) as error:
             raise InputError(f"The rows of {rows.name} that are not problems must have one format: {error}") from error
     return dataset.remove_columns(_empty_columns(chosen))

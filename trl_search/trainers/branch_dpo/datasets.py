@@ -1,4 +1,4 @@
-"""What Branch-DPO checks and reads in a whole dataset of pairs."""
+"""What Branch-DPO checks in a whole dataset of pairs."""
 
 import logging
 from typing import Any
@@ -9,10 +9,6 @@ from trl_search.errors import InputError
 from trl_search.trainers.branch_dpo.pairs import TREE_COLUMNS, check_pair
 
 logger = logging.getLogger(__name__)
-
-
-def has_column(dataset: Any, name: str) -> bool:
-    return dataset is not None and name in (getattr(dataset, "column_names", None) or next(iter(dataset), ()))
 
 
 def count_dropped(dataset: Any, prepared: Any, name: str, max_length: int | None) -> None:

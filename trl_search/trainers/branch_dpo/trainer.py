@@ -14,7 +14,7 @@ from trl_search.packing.pack import IGNORE
 from trl_search.packing.packer import Packer
 from trl_search.trainers.adapters import trainer_arguments
 from trl_search.trainers.branch_dpo.config import BranchDPOConfig, without_default_length
-from trl_search.trainers.branch_dpo.datasets import check_pairs, count_dropped, has_column
+from trl_search.trainers.branch_dpo.datasets import check_pairs, count_dropped
 from trl_search.trainers.branch_dpo.grouping import GroupSampler
 from trl_search.trainers.branch_dpo.pairs import (
     TREE_COLUMNS,
@@ -23,6 +23,7 @@ from trl_search.trainers.branch_dpo.pairs import (
     is_trainable,
     tokenize_pair,
 )
+from trl_search.trainers.columns import column_names
 from trl_search.trainers.saving import SavingMixin, wordings
 from trl_search.trainers.split_model import outputs_on
 
@@ -50,7 +51,7 @@ class BranchDPOTrainer(SavingMixin, DPOTrainer):
     def __init__(self, *args: Any, **kwargs: Any):
         self._packer = Packer(self)
         arguments = trainer_arguments(DPOTrainer, *args, **kwargs)
-        self._has_tree_pairs = has_column(arguments.get("train_dataset"), "prefix")
+        self._has_tree_pairs = "prefix" in column_names(arguments.get("train_dataset"))
         if self._has_tree_pairs:
             arguments["args"] = without_default_length(arguments.get("args"), arguments["model"])
         super().__init__(**arguments)
@@ -78,7 +79,7 @@ class BranchDPOTrainer(SavingMixin, DPOTrainer):
         prepared = super()._prepare_dataset(dataset, processing_class, args, dataset_name)
         trainable = partial(is_trainable, max_length=args.max_length, keep_start=args.truncation_mode == "keep_start")
         with global_then_local_main_first():
-            if has_column(dataset, "prefix"):
+            if "prefix" in column_names(dataset):
                 prepared = prepared.map(partial(tokenize_pair, template=ChatTemplate.of(processing_class)), **parallel)
             prepared = prepared.filter(trainable, **parallel)
         count_dropped(dataset, prepared, dataset_name, args.max_length)
@@ -86,7 +87,7 @@ class BranchDPOTrainer(SavingMixin, DPOTrainer):
 
     def _prepare_with_images(self, dataset: Any, name: str) -> Any:
         prepared = check_pairs(dataset, name)
-        if self.args.max_length is not None and has_column(dataset, "prefix"):
+        if self.args.max_length is not None and "prefix" in column_names(dataset):
             with global_then_local_main_first():
                 prepared = prepared.filter(self.data_collator.fits)
             count_dropped(dataset, prepared, name, self.args.max_length)
