@@ -3,7 +3,6 @@
 import argparse
 import json
 import logging
-import math
 import os
 import tempfile
 from collections.abc import Callable, Sequence
@@ -12,11 +11,11 @@ from itertools import product
 from multiprocessing import get_context
 from pathlib import Path
 
-import numpy as np
 import yaml
 
+from benchmarks.learning import tables
 from benchmarks.learning.clock.task import OPTIONS
-from benchmarks.learning.costs import Point, cost_to_reach, geometric_mean
+from benchmarks.learning.costs import Point
 
 SEEDS, TUNING_SEEDS = range(8), [100]
 
@@ -98,25 +97,8 @@ def target(start: float, args: argparse.Namespace) -> float:
     return start + args.errors_mended * (1 - start)
 
 
-def table(curves: dict[str, list[list[Point]]], goal: float) -> str:
-    """`curves` has each entry's seeds. A ratio is over the seeds on which both entries arrived."""
-    lines = ["| Entry | Arrived | Best accuracy | FLOPs | Share of the first's | Seconds | Share of the first's |"]
-    lines.append("|---|---:|---:|---:|---:|---:|---:|")
-    first = next(iter(curves.values()))
-    for entry, seeds in curves.items():
-        best = [max(point.accuracy for point in points[1:]) for points in seeds]
-        cells = [f"`{entry}`", f"{sum(each >= goal for each in best)} of {len(best)}", f"{np.mean(best):.1%}"]
-        for unit in ("flops", "seconds"):
-            own, theirs = ([cost_to_reach(goal, points, unit) for points in runs] for runs in (seeds, first))
-            costs = list(filter(math.isfinite, own))
-            ratios = [ours / other for ours, other in zip(own, theirs, strict=True) if max(ours, other) < math.inf]
-            cells.append(f"{geometric_mean(costs).mean:.3g}" if costs else "")
-            cells.append(str(geometric_mean(ratios)) if ratios else "")
-        lines.append(f"| {' | '.join(cells)} |")
-    return "\n".join(lines)
-
-
-def _quiet_worker() -> None:
+def _set_up_worker(workers: int) -> None:
+    os.environ["LOCAL_WORLD_SIZE"] = str(workers)  # The engines then share the host's memory.
     os.environ |= {"OMP_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false", "TQDM_DISABLE": "1"}
     os.environ |= {"HF_DATASETS_DISABLE_PROGRESS_BARS": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
     logging.disable(logging.WARNING)
@@ -124,15 +106,17 @@ def _quiet_worker() -> None:
 
 def main():
     args = parse_arguments()
-    _, start = _start(args)
-    with ProcessPoolExecutor(args.workers, get_context("spawn"), _quiet_worker) as pool:
+    with ProcessPoolExecutor(args.workers, get_context("spawn"), _set_up_worker, (args.workers,)) as pool:
+        _, start = pool.submit(_start, args).result()  # Once, before the runs that all need it.
         # Seed by seed, so that a drift in the machine's speed touches all entries alike.
         runs = {
             (entry, seed): pool.submit(curve, args, entry, seed) for seed, entry in product(args.seeds, args.entries)
         }
     curves = {entry: [runs[entry, seed].result() for seed in args.seeds] for entry in args.entries}
     goal = target(start.accuracy, args)
-    print(f"\nFrom {start.accuracy:.1%} to {goal:.1%}:\n\n{table(curves, goal)}")
+    print(
+        f"\nFrom {start.accuracy:.1%} to {goal:.1%}:", tables.costs(curves, goal), tables.endings(curves), sep="\n\n"
+    )
 
 
 if __name__ == "__main__":

@@ -35,8 +35,13 @@ def cost_to_reach(target: float, curve: Sequence[Point], unit: str) -> float:
     return math.inf
 
 
+def mean(values: Sequence[float]) -> Interval:
+    """With its 95% interval."""
+    middle = float(np.mean(values))
+    half = float(stats.sem(values) * stats.t.ppf(0.975, len(values) - 1)) if len(values) > 1 else math.inf
+    return Interval(middle, middle - half, middle + half)
+
+
 def geometric_mean(values: Sequence[float]) -> Interval:
     """With its 95% interval. Of ratios on paired seeds, this is a paired t-test on the logarithms of the costs."""
-    logs = np.log(values)
-    half = stats.sem(logs) * stats.t.ppf(0.975, len(logs) - 1) if len(logs) > 1 else math.inf
-    return Interval(*np.exp([logs.mean(), logs.mean() - half, logs.mean() + half]).tolist())
+    return Interval(*map(math.exp, mean(np.log(values))))

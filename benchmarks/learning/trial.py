@@ -56,8 +56,8 @@ class Setting:
         """With greedy decoding. A solution that is cut off is wrong."""
         tokenizer, rows = _tokenizer(self.model), read_rows(self.test)
         prompts = tokenizer.apply_chat_template(list(map(self.prompt, rows)), add_generation_prompt=True).input_ids
-        greedy = Sampling(temperature=0.0, stop_ids=(tokenizer.eos_token_id,))
-        engine = TransformersEngine(ModelSource(model, EngineConfig(), tokenizer))
+        source = ModelSource(model, EngineConfig(), tokenizer)
+        engine, greedy = TransformersEngine(source), Sampling(temperature=0.0, stop_ids=source.stop_ids)
         with autocast():
             solutions = engine.complete([Request(ids, self.max_completion_length, 0, greedy) for ids in prompts])
         right = [

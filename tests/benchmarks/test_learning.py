@@ -11,7 +11,7 @@ import pytest
 import torch
 from peft import LoraConfig, get_peft_model
 
-from benchmarks.learning import compete, pool
+from benchmarks.learning import compete, pool, tables
 from benchmarks.learning.clock import __main__ as clock
 from benchmarks.learning.clock.task import OPTIONS, POOLS, Walk
 from benchmarks.learning.costs import Point, cost_to_reach, geometric_mean
@@ -96,8 +96,18 @@ def test_a_run_that_never_arrives_is_reported_and_left_out_of_the_ratio():
     def run(flops, accuracy):
         return [Point(0, 0, 0.0), Point(flops, flops, accuracy)]
 
-    table = compete.table({"first": [run(8, 0.5), run(8, 0.5)], "other": [run(4, 0.5), run(9, 0.1)]}, goal=0.5)
+    table = tables.costs({"first": [run(8, 0.5), run(8, 0.5)], "other": [run(4, 0.5), run(9, 0.1)]}, goal=0.5)
     assert table.splitlines()[-1] == "| `other` | 1 of 2 | 30.0% | 4 | 0.50 | 4 | 0.50 |"
+
+
+def test_endings_are_compared_seed_by_seed():
+    def run(flops, accuracy):
+        return [Point(0, 0, 0.1), Point(flops, 1, accuracy, cut_off=0.02)]
+
+    table = tables.endings({"first": [run(8, 0.2), run(6, 0.4)], "other": [run(4, 0.3), run(3, 0.5)]})
+    cells = table.splitlines()[-1].strip("| ").split(" | ")
+    assert cells[1:5] == ["30.0%, 50.0%", "30.00 (-97.06 to 157.06)", "10.00 (10.00 to 10.00)", "2.0%"]
+    assert cells[-1] == "0.50 (0.50 to 0.50)"
 
 
 @pytest.mark.parametrize(
