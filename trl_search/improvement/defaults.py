@@ -24,7 +24,7 @@ LORA = {"use_peft": True, "lora_r": 16, "lora_alpha": 32, "lora_dropout": 0.0, "
 RATES = {"sft": (1e-5, 1.5e-4), "dpo": (1e-6, 2e-5), "grpo": (1e-6, 2e-5)}
 """For all weights and for an adapter, in a run of at least a hundred steps."""
 BUILD = {"temperature": 0.7, "max_solutions": 2, "max_pairs": 2, "reject_loops": True}
-"""With few rows a problem, they are its shortest solutions, which teach best."""
+"""With few rows a problem, they are its shortest solutions, which cost least to train on."""
 
 
 def length_limit(finished: Sequence[int]) -> int:
