@@ -121,6 +121,8 @@ def test_endings_are_compared_seed_by_seed():
         "grpo:rate=0.001,prompts=2,choose_prompts=true",
         "rejection:rate=0.001,tokens=100 --use_peft",
         "improve:sft=1,dpo=1,tokens=400,rounds=2 --use_peft",
+        "adastar:rate=0.001,initial_steps=1 --use_peft",
+        "grpo:rate=0.001,prompts=2 --use_peft",
     ],
 )
 def test_an_entry_spends_flops_and_is_not_run_twice(entry, folder, monkeypatch):

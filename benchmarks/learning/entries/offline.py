@@ -85,10 +85,8 @@ def improve(
 
 def _train_as_improve(trial: Trial, model, run: SearchRun, stage: str, factor: float, section: dict):
     source, rows = ModelSource(trial.setting.model, EngineConfig()), run.load(stage)
-    adapter = trial.setting.peft_config
-    usual = defaults.TrainingDefaults(
-        source, Launcher(None, None), ImproveConfig(trial.folder, use_peft=bool(adapter))
-    )
+    adapter, config = trial.setting.peft_config, ImproveConfig(trial.folder, use_peft=trial.setting.use_peft)
+    usual = defaults.TrainingDefaults(source, Launcher(None, None), config)
     options = getattr(usual, stage)(len(rows), run.stats["longest_row_tokens"]) | trial.training
     options |= {name: value for name, value in section.items() if value}
     options["learning_rate"] *= factor
