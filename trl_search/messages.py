@@ -18,7 +18,14 @@ def last_text(value: Any) -> str:
 def append_text(messages: Messages, text: str) -> Messages:
     """With `text` at the end of the last turn."""
     content = messages[-1]["content"]
-    return [*messages[:-1], {**messages[-1], "content": content + (text if isinstance(content, str) else parts(text))}]
+    if isinstance(content, str):
+        content += text
+    elif content and content[-1]["type"] == "text":
+        # Not a part of its own: some templates trim each part, and would join the two with no space.
+        content = content[:-1] + parts(content[-1]["text"] + text)
+    else:
+        content = content + parts(text)
+    return [*messages[:-1], {**messages[-1], "content": content}]
 
 
 def parts(content: Any) -> list[dict[str, Any]]:

@@ -23,7 +23,7 @@ def main(argv=None) -> None:
     args = parser.parse_args(argv)
 
     rows = list(chain.from_iterable(open_rows(file).items for file in args.files))
-    config = ImproveConfig(output_dir=str(args.folder), instruction="", test_size=args.test_size)
+    config = ImproveConfig(output_dir=str(args.folder), test_size=args.test_size)
     split = Split(rows, config, Rewards(None, config))
     args.folder.mkdir(parents=True, exist_ok=True)
     for part, name in PARTS.items():

@@ -19,6 +19,7 @@ from trl_search.cli import check, main
 from trl_search.errors import InputError, RunError
 from trl_search.improvement.launch import Launcher
 from trl_search.messages import last_text
+from trl_search.problems.config import INSTRUCTION
 
 SMALL = {"max_completion_length": 16, "max_total_tokens": 1000}
 LEARNS = {"use_peft": True, "sft": {"learning_rate": 0.02}}
@@ -30,6 +31,12 @@ def problems(count, start=0):
 
 def never(completions, **columns):
     return [0.0] * len(completions)
+
+
+def seven_or_bare(prompts, completions, **columns):
+    """Only the instruction keeps the start from being right, and training would win that back."""
+    pairs = zip(map(last_text, prompts), map(last_text, completions), strict=True)
+    return [float(INSTRUCTION not in prompt or "7" in completion) for prompt, completion in pairs]
 
 
 def questions(count, start=0):
@@ -84,6 +91,45 @@ def test_it_ends_with_a_better_model_that_loads_and_its_evidence(learnt, model_d
     assert json.loads((learnt.path / "result.json").read_text())["test"]["overall"][1]["accuracy"]["mean"] == accuracy
 
 
+def test_an_instruction_that_does_no_harm_is_kept_and_the_card_gives_it(learnt):
+    assert learnt.prompt_trial.bare == learnt.prompt_trial.instructed and learnt.instruction == INSTRUCTION
+    for stage in ("build-1", "validation/sft-1", "test/start", "test/model"):
+        assert all(prompt.count(INSTRUCTION) == 1 for prompt in prompts(learnt.path / stage))
+    assert INSTRUCTION in (learnt.model_dir / "README.md").read_text()
+
+
+def test_winning_back_what_the_instruction_costs_is_not_called_better(model_dir, tmp_path, launched):
+    config = ImproveConfig(tmp_path, **SMALL, **LEARNS, stages=["build", "sft"], reward_func=seven_or_bare)
+    result = improve(model_dir, problems(80), config)
+    assert result.as_dict()["prompt_trial"] == {"instructed": 0.0, "bare": 1.0}
+    assert not result.is_better and result.kept.accuracy == 1.0 and "are asked without it" in str(result)
+    for stage in ("build-1", "validation/sft-1", "test/start"):
+        assert all(prompt.endswith("?") for prompt in prompts(tmp_path / stage))
+    instructed, bare = (prompts(tmp_path / "validation" / name) for name in ("start", "start-bare"))
+    assert instructed == {f"{prompt}\n\n{INSTRUCTION}" for prompt in bare}
+    assert "with no instruction added" in (result.model_dir / "README.md").read_text()
+    launched.clear()
+    assert improve(model_dir, problems(80), config).as_dict() == result.as_dict() and not launched
+
+
+@pytest.mark.parametrize(
+    ("options", "ending", "added"),
+    [
+        ({"instruction": "Be brief."}, "", "\n\nBe brief."),
+        ({"instruction": ""}, "", ""),
+        ({"build": {"require_format": True}}, "", f"\n\n{INSTRUCTION}"),
+        ({}, r" Use \boxed{}.", ""),
+    ],
+)
+def test_no_other_prompt_is_tried_where_the_user_has_settled_it(options, ending, added, model_dir, tmp_path, launched):
+    launched.clear()
+    rows = [row | {"question": row["question"] + ending} for row in problems(12)]
+    config = ImproveConfig(tmp_path, max_completion_length=16, max_total_tokens=16, reward_func=never, **options)
+    result = improve(model_dir, rows, config)
+    assert launched[:2] == ["validation-start", "build-1"] and result.instruction == added.strip()
+    assert prompts(tmp_path / "test/start") <= {row["question"] + added for row in rows}
+
+
 def test_no_problem_is_on_two_sides(learnt):
     train, validation, test = (prompts(learnt.path / name) for name in ("build-1", "validation/start", "test/model"))
     assert (len(validation), len(test)) == (12, 16) and len(train | validation | test) == len(train) + 28
@@ -110,6 +156,7 @@ def test_a_finished_folder_runs_nothing_again_even_after_a_move(copied, learnt, 
             "lead to the stage build-2, where the earlier ones led to model",
         ),
         ({"test_size": 0.5}, "on another split"),
+        ({"instruction": "Be brief."}, "other problems, prompts"),
     ],
 )
 def test_options_that_would_change_a_finished_stage_are_refused(changes, message, copied, model_dir, launched):

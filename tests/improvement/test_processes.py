@@ -15,6 +15,7 @@ from transformers import AutoModelForCausalLM
 
 from tests.cli.test_launch import ENVIRONMENT
 from tests.improvement.test_improve import problems
+from trl_search.problems.config import INSTRUCTION
 
 pytestmark = pytest.mark.launch
 
@@ -25,7 +26,7 @@ def test_zero3_on_two_ranks_resumes_after_a_kill_that_leaves_no_process_behind(m
     (tmp_path / "zero3.yaml").write_text(yaml.safe_dump(zero3 | {"mixed_precision": "no"}))
     on_cpu = {"bf16": False, "ddp_backend": "gloo", "dtype": "float32"}
     recipe = {"model_name_or_path": model_dir, "dataset_name": str(tmp_path / "problems.jsonl"), "use_peft": True}
-    recipe |= {"max_completion_length": 16, "max_total_tokens": 1000}
+    recipe |= {"max_completion_length": 16, "max_total_tokens": 1000, "instruction": INSTRUCTION}
     recipe |= {"accelerate_config": str(tmp_path / "zero3.yaml"), "num_processes": 2}
     recipe |= {"sft": on_cpu | {"learning_rate": 0.02, "save_steps": 1}, "dpo": on_cpu | {"max_steps": 2}}
     (tmp_path / "recipe.yaml").write_text(yaml.safe_dump(recipe | {"output_dir": str(out := tmp_path / "out")}))

@@ -1,10 +1,11 @@
 import json
 
+import pytest
 from datasets import Dataset
 
 from tests import tiny
 from tests.problems.reading import json_lines, read, sums, write
-from trl_search.problems.config import ProblemConfig
+from trl_search.problems.config import INSTRUCTION, ProblemConfig
 from trl_search.problems.reader import ProblemReader
 
 
@@ -17,6 +18,13 @@ def test_images_come_from_folders_datasets_and_paths(tmp_path):
     assert red.id != blue.id and not blue.skipped and lost.skipped == "its image 'lost.png' cannot be read"
     (same,) = read(Dataset.from_list([{"image": tiny.picture("red"), "question": "Find x", "answer": 1}]))
     assert same.id == red.id
+
+
+@pytest.mark.parametrize("question", ["Find x", "Find x in <image>", "<image> Find x", "", r"Put x in \boxed{}"])
+def test_an_instruction_added_later_gives_the_same_problem(question):
+    rows = [{"images": [b"1"], "question": question, "answer": 1}]
+    (bare,) = read(rows, instruction="")
+    assert [bare.with_instruction(INSTRUCTION)] == read(rows)
 
 
 def test_placeholders_put_images_in_their_place():

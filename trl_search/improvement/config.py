@@ -40,6 +40,9 @@ class ImproveConfig(TrackingOptions, RewardOptions, RewardArguments, ProblemConf
     validation_size: float | None = option(
         None, "The share of the problems on which the best stage is chosen. By default 15%%, and at most 500."
     )
+    instruction: str | None = option(  # type: ignore[assignment]
+        None, "Added to each problem. By default the usual one, or none if the start validates better without it."
+    )
     stages: list[str] | None = option(None, f"Some of: {', '.join(STAGES)}. By default build, sft and dpo.")
     num_rounds: int = option(1, "Times to go through the stages. Each round starts from the best model so far.")
     teacher_model_name_or_path: str | None = option(None, "A stronger model that does the search in `build`.")
@@ -89,6 +92,11 @@ class ImproveConfig(TrackingOptions, RewardOptions, RewardArguments, ProblemConf
     def tokens_a_search(self) -> int | None:
         searches = self.num_rounds * len({"filter", "build"} & set(self.stage_names))
         return self.max_total_tokens and self.max_total_tokens // searches
+
+    @property
+    def tries_bare_questions(self) -> bool:
+        """A format cannot be required of a question that asks for none."""
+        return self.instruction is None and not self.section("build").get("require_format")
 
     def section(self, name: str) -> dict[str, Any]:
         return as_dict(self, name) or {}

@@ -1,6 +1,7 @@
 """From problems to a trained model, and the evidence that it is better."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,9 @@ from trl_search.improvement.checks import prepare
 from trl_search.improvement.config import ImproveConfig
 from trl_search.improvement.launch import Launcher
 from trl_search.improvement.plan import Data, Plan
+from trl_search.improvement.problem_folders import ProblemFolders
 from trl_search.improvement.publish import Repositories, write_evidence
-from trl_search.improvement.result import START, Candidate, Improvement
+from trl_search.improvement.result import START, Candidate, Improvement, PromptTrial
 from trl_search.improvement.split import Split
 from trl_search.improvement.stages import Stage, Stages, claimed
 
@@ -35,11 +37,8 @@ def improve(model: Any, problems: Any, config: ImproveConfig) -> Improvement:
     source, launcher, plan, split = prepare(model, problems, config)
     repositories = Repositories(config) if config.push_to_hub else None
     with claimed(folder):
-        stages = Stages(folder, launcher)
-        if stages.needs_problems(split.fingerprint()):
-            split.write(folder / "problems", source.is_plain)
         logger.info("%s", split)
-        result = _Pipeline(source, config, plan, stages, launcher, split).run()
+        result = _Pipeline(source, config, plan, Stages(folder, launcher), launcher, split).run()
         write_evidence(result)
         if repositories:
             repositories.push(result)
@@ -51,6 +50,7 @@ class _Pipeline:
         self, start: ModelSource, config: ImproveConfig, plan: Plan, stages: Stages, launcher: Launcher, split: Split
     ):
         self._start, self._config, self._plan, self._stages, self._split = start, config, plan, stages, split
+        self._folders = ProblemFolders(stages.problems_folder(split.fingerprint()), split, start.is_plain)
         self._training = defaults.TrainingDefaults(start, launcher, config)
         self._result = Improvement(stages.folder, start.public_name, split.name, split.sizes)
         self._next_row = 1
@@ -58,8 +58,10 @@ class _Pipeline:
 
     def run(self) -> Improvement:
         plan, result = self._plan, self._result
+        for part in self._split.parts:
+            self._problems(part)  # What cannot be written is then found before the first stage.
         plan.length = plan.length or self._find_length()
-        self._validate(START, self._start.name)
+        self._validate_start()
         for number in range(1, self._config.num_rounds + 1):
             self._round(number)
 
@@ -70,6 +72,21 @@ class _Pipeline:
             result.tests.append(self._run("test/model", "eval", str(merged), tests))
         result.seconds, result.max_completion_length = self._stages.seconds, plan.length
         return result
+
+    def _validate_start(self) -> None:
+        """Settles the instruction too: with one that harms the start, undoing the harm would pass for a gain."""
+        plan, result = self._plan, self._result
+        start = self._validate(START, self._start.name)
+        instruction = plan.instruction if self._split.is_changed_by(plan.instruction) else ""
+        if instruction and self._config.tries_bare_questions:
+            plan.instruction = ""
+            bare = self._validate(f"{START}-bare", self._start.name)
+            result.prompt_trial = PromptTrial(instructed=start.accuracy, bare=bare.accuracy)
+            logger.info("%s", result.prompt_trial)
+            if result.prompt_trial.bare_wins:
+                start, instruction = replace(bare, name=START), ""
+        plan.instruction = result.instruction = instruction
+        result.candidates.append(start)
 
     def _round(self, number: int) -> None:
         config, best = self._config, self._result.kept
@@ -132,19 +149,20 @@ class _Pipeline:
     def _train(self, command: str, number: int, model: str, data: Data, options: Data) -> str:
         name = f"{command}-{number}"
         trained = str(self._run(name, command, model, data, options, seed=self._seed(number)))
-        self._validate(name, trained)
+        self._result.candidates.append(self._validate(name, trained))
         return trained
 
     def _seed(self, number: int) -> int:
         return self._config.seed + number - 1
 
-    def _validate(self, name: str, model: str) -> None:
+    def _validate(self, name: str, model: str) -> Candidate:
         scores = self._run(f"validation/{name}", "eval", model, {"dataset_name": [self._problems("validation")]})
-        self._result.candidates.append(candidate := Candidate(name, model, SearchRun(scores)))
+        candidate = Candidate(name, model, SearchRun(scores))
         logger.info("%s solves %s of the validation problems.", name, f"{candidate.accuracy:.1%}")
+        return candidate
 
     def _run(self, *args: Any, **own: Any) -> Path:
         return self._stages.run(self._plan.stage(*args, **own))
 
     def _problems(self, part: str) -> str:
-        return str(self._stages.folder / "problems" / part)
+        return self._folders.path(part, self._plan.instruction)

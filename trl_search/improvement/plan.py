@@ -8,6 +8,7 @@ from trl_search.builder.tracking import TrackingOptions
 from trl_search.errors import InputError
 from trl_search.improvement.config import TRAINING, ImproveConfig
 from trl_search.improvement.stages import Stage
+from trl_search.problems.config import INSTRUCTION
 from trl_search.record.settings import storable
 from trl_search.rewards.arguments import RewardArguments
 from trl_search.rewards.reward import Reward
@@ -18,11 +19,12 @@ Data = dict[str, Any]
 
 
 class Plan:
-    """`start` is the model that is to be improved."""
+    """`start` is the model that is to be improved. The first stages may settle `length` and `instruction`."""
 
     def __init__(self, start: str, config: ImproveConfig):
         self._start, self._config = start, config
         self.length = config.max_completion_length
+        self.instruction = INSTRUCTION if config.instruction is None else config.instruction
         self._rewards = config.changed(RewardArguments)
         if given := config.reward_func:
             self._rewards["reward_func"] = list(
@@ -70,7 +72,7 @@ class Plan:
             return options
         options |= config.changed(RewardOptions)
         # The prompts have both already. A search must still know them, to tell what the question itself is.
-        options |= {"instruction": config.instruction, "system_prompt": config.system_prompt}
+        options |= {"instruction": self.instruction, "system_prompt": config.system_prompt}
         if command == "build" and config.few_shot_examples:
             options |= {"few_shot_examples": config.few_shot_examples, "num_few_shot": config.num_few_shot}
         return options

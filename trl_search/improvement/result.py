@@ -2,7 +2,7 @@
 
 import json
 import logging
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -45,6 +45,24 @@ class Candidate:
 
 
 @dataclass
+class PromptTrial:
+    """The start's accuracy on the validation problems, with the usual instruction and without it."""
+
+    instructed: float
+    bare: float
+
+    @property
+    def bare_wins(self) -> bool:
+        return self.bare > self.instructed
+
+    def __str__(self) -> str:
+        return (
+            f"In validation, the start solves {self.instructed:.1%} with the usual instruction and {self.bare:.1%} "
+            f"without it, so the questions are asked {'without' if self.bare_wins else 'with'} it."
+        )
+
+
+@dataclass
 class Improvement:
     """What `improve` returns. Printing it gives the summary.
 
@@ -52,6 +70,7 @@ class Improvement:
         path (`Path`): The folder, with `model/`, `report.html` and `result.json`.
         candidates (`list[Candidate]`): The start and each trained stage, in order.
         searches (`list[SearchRun]`): The runs of `filter` and `build`, with their datasets.
+        instruction (`str`): What was added to the questions, in training and in the test. Empty if nothing was.
     """
 
     path: Path
@@ -62,6 +81,8 @@ class Improvement:
     searches: list[SearchRun] = field(default_factory=list)
     tests: list[Path] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    instruction: str = ""
+    prompt_trial: PromptTrial | None = None
     max_completion_length: int = 0
     seconds: float = 0.0
 
@@ -117,6 +138,8 @@ class Improvement:
             "is_better": self.is_better,
             "verdict": self.verdict,
             "problems": self.problems,
+            "instruction": self.instruction,
+            "prompt_trial": self.prompt_trial and asdict(self.prompt_trial),
             "validation": {candidate.name: candidate.score._asdict() for candidate in self.candidates},
             "test": self.comparison and self.comparison.as_dict(),
             "max_completion_length": self.max_completion_length,
@@ -131,7 +154,8 @@ class Improvement:
             [each.name, f"{each.accuracy:.1%}", f"{each.mean_length:,.0f}", "kept" * (each is self.kept)]
             for each in self.candidates
         ]
-        parts = [f"Validation: {self.problems['validation']:,} problems\n{text_table(rows)}"]
+        parts = [str(self.prompt_trial)] if self.prompt_trial else []
+        parts += [f"Validation: {self.problems['validation']:,} problems\n{text_table(rows)}"]
         parts += [self.comparison.tables()] if self.comparison else []
         ending = (
             f"Wrote {self.model_dir} and {self.path / 'report.html'}. The stages took {self.seconds / 60:.0f} min."

@@ -3,16 +3,13 @@
 import hashlib
 import logging
 import os
-import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
+from itertools import chain
 from typing import Any
 
 from trl_search.builder.evaluations import named_test_sets
 from trl_search.errors import InputError
-from trl_search.exports.parquet import SplitWriter
-from trl_search.exports.problem_rows import ProblemRows
 from trl_search.improvement.config import ImproveConfig
 from trl_search.options import pick
 from trl_search.problems.config import ProblemConfig
@@ -43,11 +40,14 @@ class Part:
 
 
 class Split:
-    """Each part is written to a folder of its name: `train`, `validation`, and `test/NAME` for each test set."""
+    """The parts are `train`, `validation`, and `test/NAME` for each test set.
+
+    Their problems have no instruction yet, so the parts are the same however the questions are asked.
+    """
 
     def __init__(self, source: Any, config: ImproveConfig, rewards: Rewards):
-        self._rewards, self._instruction = rewards, config.instruction
-        reading, given = pick(ProblemConfig, vars(config)), _test_sets(config.eval_dataset_name)
+        self.rewards, self._instruction = rewards, config.instruction
+        reading, given = pick(ProblemConfig, vars(config) | {"instruction": ""}), _test_sets(config.eval_dataset_name)
         self.parts = {f"test/{name}": self._read_test_set(rows, reading) for name, rows in given.items()}
 
         rows = open_rows(source)
@@ -79,27 +79,19 @@ class Split:
     def __str__(self) -> str:
         return "{train:,} problems to train on, {validation:,} to validate and {test:,} to test.".format(**self.sizes)
 
+    def is_changed_by(self, instruction: str) -> bool:
+        problems = chain.from_iterable(self.parts.values())
+        return any(problem.with_instruction(instruction) is not problem for problem in problems)
+
     def fingerprint(self) -> str:
-        digest = hashlib.sha256()
+        digest = hashlib.sha256(repr(self._instruction).encode())
         for name, part in self.parts.items():
             for problem in part:
-                digest.update(part.source.dumps([name, problem.id, self._rewards.columns_read(problem)]))
+                digest.update(part.source.dumps([name, problem.id, self.rewards.columns_read(problem)]))
         return digest.hexdigest()[:16]
 
-    def write(self, folder: Path, plain: bool) -> None:
-        shutil.rmtree(folder, ignore_errors=True)
-        tables = {
-            source: ProblemRows(source, self._rewards, plain) for source in {p.source for p in self.parts.values()}
-        }
-        for name, part in self.parts.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            table = tables[part.source]
-            with SplitWriter(folder, name, "train" if name == "train" else "test", table.features) as writer:
-                for row in table.rows(part):
-                    writer.add(row)
-
     def _read(self, rows: Rows, config: ProblemConfig) -> ProblemSet:
-        return ProblemSet(ProblemReader(rows, config, self._rewards.reference_check))
+        return ProblemSet(ProblemReader(rows, config, self.rewards.reference_check))
 
     def _read_test_set(self, rows: Rows, config: ProblemConfig) -> Part:
         columns = options_that_fit(survey_rows(rows.items, rows.name, config), config)
@@ -111,7 +103,7 @@ class Split:
         if not part.numbers:
             return part, part
         first_of_the_rest = part.source[part.numbers[min(size, len(part) - 1)]]
-        sides = assign_sides(part, int(first_of_the_rest.id, 16) / 16**16 - 1e-15, {}, self._instruction)
+        sides = assign_sides(part, int(first_of_the_rest.id, 16) / 16**16 - 1e-15, {})
         numbers: dict[str | None, list[int]] = {"test": [], "train": [], None: []}
         for number, problem in zip(part.numbers, part, strict=True):
             numbers[sides[problem.id]].append(number)

@@ -70,15 +70,18 @@ class Stages:
     def seconds(self) -> float:
         return sum(entry.seconds for entry in self._entries)
 
-    def needs_problems(self, fingerprint: str) -> bool:
-        """Whether they have yet to be written. Once a stage has begun, they cannot change."""
-        if self._entries and fingerprint != self._problems:
+    def problems_folder(self, fingerprint: str) -> Path:
+        """Where the problems with this fingerprint belong. Once a stage has begun, they cannot change."""
+        folder = self.folder / "problems"
+        if not self._entries:
+            shutil.rmtree(folder, ignore_errors=True)
+        elif fingerprint != self._problems:
             raise InputError(
                 f"The stages in {self.folder} were run on other problems, prompts or references, or on another split "
                 "of them. Use another `output_dir`."
             )
         self._problems = fingerprint
-        return not self._entries or not (self.folder / "problems").exists()
+        return folder
 
     def run(self, stage: Stage) -> Path:
         """Gives its folder."""

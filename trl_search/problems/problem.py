@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -76,6 +76,13 @@ class Problem:
         question = {**last, "content": self.text.removesuffix(f"\n\n{instruction}")}
         return _identify([*earlier, question], self.images, self.tools)
 
+    def with_instruction(self, instruction: str) -> Problem:
+        """A problem that was read with no instruction, as it would have been read with this one."""
+        messages = _instructed(self.messages, self.answer, instruction)
+        if messages is self.messages:
+            return self
+        return replace(self, messages=messages, id=_identify(messages, self.images, self.tools))
+
     def quality_rules(self) -> QualityRules:
         """What tells whether a right solution is fit to train on."""
         asked = [turn for turn in self.messages if turn["role"] == "system"] + self.messages[-1:]
@@ -97,8 +104,7 @@ def make_problem(number: int, row: dict[str, Any], columns: Columns, config: Pro
         messages, options = choices.listed_after(messages), choices.texts
         if answer is not None:
             answer = columns.choice_reading.letter(choices, columns.choice_reference(row, choices, answer))
-    if answer is not None and not _says_how_to_answer(last_text(messages), config.instruction):
-        messages = append_text(messages, f"\n\n{config.instruction}")
+    messages = _instructed(messages, answer, config.instruction)
     system = own if is_filled(own := cell(row, columns.system)) else config.system_prompt
     if system and messages[0]["role"] != "system":
         messages = [{"role": "system", "content": str(system)}, *messages]
@@ -133,9 +139,12 @@ def _question(row: dict[str, Any], columns: Columns, has_images: bool) -> tuple[
     return messages, reply and content_text(reply)
 
 
-def _says_how_to_answer(text: str, instruction: str) -> bool:
-    """The rows of an earlier run do, and are not told twice."""
-    return instruction in text or r"\boxed" in instruction and r"\boxed" in text
+def _instructed(messages: Messages, answer: Any, instruction: str) -> Messages:
+    """A question that says how to answer, as the rows of an earlier run do, is not told twice."""
+    text = last_text(messages)
+    if answer is None or instruction in text or r"\boxed" in instruction and r"\boxed" in text:
+        return messages
+    return append_text(messages, f"\n\n{instruction}")
 
 
 def _text_only(message: dict[str, Any]) -> dict[str, Any]:
