@@ -163,9 +163,18 @@ def test_a_sound_solution_has_no_flaw(solution):
     assert QualityRules(ASKED, "70").flaw(solution) is None
 
 
-def test_a_choice_among_cases_may_calculate_what_it_does_not_use():
-    solution = "52 - 18 = 34\n52 + 18 = 70\nThe answer is 70."
-    assert QualityRules("What is the largest number that 52 and 18 can make?", "70").flaw(solution) is None
+@pytest.mark.parametrize(
+    ("question", "flaw"),
+    [
+        ("What is the largest number that 52 and 18 can make?", None),
+        ("Of the sum and the difference of 52 and 18, which is above 50?", None),
+        ("Take the sum and the difference of 52 and 18. Say which is above 50.", None),
+        ("Ana has 52 shells, which she keeps in a jar. She finds 18 more. How many has she now?", Flaw.DEAD_END),
+        ("Ana harvests 52 pears near a forest, and 18 for a contest. How large is her harvest?", Flaw.DEAD_END),
+    ],
+)
+def test_only_a_choice_among_cases_may_calculate_what_it_does_not_use(question, flaw):
+    assert QualityRules(question, "70").flaw("52 - 18 = 34\n52 + 18 = 70\nThe answer is 70.") is flaw
 
 
 @pytest.mark.parametrize(
@@ -188,6 +197,7 @@ def test_the_format_is_the_one_that_the_prompt_asks_for(instruction, follows, do
     "repeated",
     [
         *["=", "1", " ", "\n", "(", ".", "```", "[asy]", r"\boxed{", r"\boxed ", "<answer>", "#### ", "answer: "],
+        "which ",
         *["{n}+", "{n} + 1 = 0. ", "{n}=", "w{n} ", "So {n} is. ", "x = {n} + 1\n", "9^9^9^{n} = 1. ", "#### {n} "],
     ],
 )

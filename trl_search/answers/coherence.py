@@ -22,7 +22,11 @@ _CHECKS = re.compile(
     re.IGNORECASE,
 )
 _ASKS_TO_CHOOSE = re.compile(
-    r"\b(?:\w{3,}est|least|most|best|m(?:in|ax)imum|which|better|cheaper|choose|median|mode)\b|[最哪]", re.IGNORECASE
+    r"\b(?:least|most|best|m(?:in|ax)imum|better|cheaper|choose|median|mode)\b|[最哪]"
+    r"|\b(?!(?:for|harv|inter|cont|requ|inv|sugg)est)\w{3,}est\b"
+    # Not the "which" of "a box, which holds 8 eggs".
+    r"|\bwhich\b[^.?]{0,300}\?|(?:^|[.?:]\s+|\b(?:decide|determine|find|out|say|tell)\s)which\b",
+    re.IGNORECASE,
 )
 # An unknown, a power or a comparison. Such working may use a result unseen, as `2x = 40, so x = 20` does.
 _BEYOND_ARITHMETIC = re.compile(r"(?<![a-zA-Z'’\\/])[a-zA-Z]\)? ?=|\^|\s[<>]\s|[≤≥]|\\[lg]eq?\b|\\sqrt")
