@@ -49,7 +49,7 @@ def test_it_moves_before_any_rollout_has_ended(model_dir, tmp_path, monkeypatch)
             if not self.drawn:
                 wait_for("0%  0/1 problems, waiting for the first tokens")
                 self.drawn = 50
-                wait_for(r"25%  0/1 problems, 0% solved, 50 tokens, [\d,]+ tokens/s, \? left")
+                wait_for(r"25%  0/1 problems, 50 tokens, [\d,]+ tokens/s, \? left")
             return super().work()
 
     def wait_for(line):

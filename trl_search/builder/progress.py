@@ -140,8 +140,9 @@ class Progress:
         if not counts.tokens and not ended:
             return f"{problems}, waiting for the first tokens ({tqdm.format_interval(seconds)})"
         left = 0 if ended else self._workload.seconds_left(counts, seconds)
+        solved = f"{counts.solved / counts.problems:.0%} solved, " if counts.problems else ""
         return (
-            f"{problems}, {counts.solved / max(1, counts.problems):.0%} solved, {counts.tokens:,} tokens, "
+            f"{problems}, {solved}{counts.tokens:,} tokens, "
             f"{counts.tokens / seconds:,.0f} tokens/s, {'?' if left is None else tqdm.format_interval(left)} left"
         )
 
