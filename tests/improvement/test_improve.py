@@ -128,6 +128,7 @@ def test_no_other_prompt_is_tried_where_the_user_has_settled_it(options, ending,
     result = improve(model_dir, rows, config)
     assert launched[:2] == ["validation-start", "build-1"] and result.instruction == added.strip()
     assert prompts(tmp_path / "test/start") <= {row["question"] + added for row in rows}
+    assert len(list((tmp_path / "problems").iterdir())) == 1
 
 
 def test_no_problem_is_on_two_sides(learnt):

@@ -77,15 +77,17 @@ class _Pipeline:
         """Settles the instruction too: with one that harms the start, undoing the harm would pass for a gain."""
         plan, result = self._plan, self._result
         start = self._validate(START, self._start.name)
-        instruction = plan.instruction if self._split.is_changed_by(plan.instruction) else ""
-        if instruction and self._config.tries_bare_questions:
-            plan.instruction = ""
+        is_added = self._split.is_changed_by(plan.instruction)
+        if is_added and self._config.tries_bare_questions:
+            usual, plan.instruction = plan.instruction, ""
             bare = self._validate(f"{START}-bare", self._start.name)
             result.prompt_trial = PromptTrial(instructed=start.accuracy, bare=bare.accuracy)
             logger.info("%s", result.prompt_trial)
             if result.prompt_trial.bare_wins:
-                start, instruction = replace(bare, name=START), ""
-        plan.instruction = result.instruction = instruction
+                start = replace(bare, name=START)
+            else:
+                plan.instruction = usual
+        result.instruction = plan.instruction if is_added else ""
         result.candidates.append(start)
 
     def _round(self, number: int) -> None:

@@ -1,6 +1,7 @@
 """The parts of a split, written as datasets for the stages to read."""
 
 import shutil
+from functools import cache
 from pathlib import Path
 
 from trl_search.exports.parquet import SplitWriter
@@ -14,8 +15,8 @@ class ProblemFolders:
 
     def __init__(self, folder: Path, split: Split, plain: bool):
         self._folder, self._parts = folder, split.parts
-        sources = {part.source for part in split.parts.values()}
-        self._tables = {source: ProblemRows(source, split.rewards, plain) for source in sources}
+        # To make one reads all of a source, which a run that resumes has no need of.
+        self._table_of = cache(lambda source: ProblemRows(source, split.rewards, plain))
 
     def path(self, name: str, instruction: str) -> str:
         """The folder of a part whose prompts have `instruction`. It is written if it is not there yet."""
@@ -26,7 +27,7 @@ class ProblemFolders:
 
     def _write(self, name: str, instruction: str, folder: Path) -> None:
         part, unfinished = self._parts[name], self._folder / PARTIAL
-        table = self._tables[part.source]
+        table = self._table_of(part.source)
         shutil.rmtree(unfinished, ignore_errors=True)
         folder.parent.mkdir(parents=True, exist_ok=True)
         with SplitWriter(self._folder, PARTIAL, "train" if name == "train" else "test", table.features) as writer:
